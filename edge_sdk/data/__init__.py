@@ -1,0 +1,1 @@
+"""From files and readings to training samples."""

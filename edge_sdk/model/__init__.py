@@ -1,0 +1,1 @@
+"""Compiled models and the engines that train them."""

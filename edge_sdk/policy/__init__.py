@@ -1,0 +1,1 @@
+"""When to upload, how to code it, and how to merge."""

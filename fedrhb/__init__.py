@@ -1,0 +1,1 @@
+"""Federated learning for gateways on thin links."""

@@ -1,0 +1,1 @@
+"""The aggregator, its store, enrolment and the monitor."""

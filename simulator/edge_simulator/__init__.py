@@ -1,0 +1,1 @@
+"""Virtual fleets, the embedded broker, comparisons and reports."""

@@ -1,0 +1,53 @@
+"""Figures and other people's text, as every view writes them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+ABSENT = "-"
+_SHARES = {"accuracy", "balanced_accuracy", "false_alarm_rate", "missed_alarm_rate"}
+_ABBREVIATIONS = {"f1": "F1", "rmse": "RMSE", "mae": "MAE", "auc": "AUC", "r2": "R²"}
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey or hide: escapes, line breaks and direction marks."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return ABSENT
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if abs(count) < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{number(count)} TB"
+
+
+def times(baseline: float, cost: float) -> str:
+    return f"{number(baseline / cost)}x" if baseline > 0 and cost > 0 else ABSENT
+
+
+def is_share(metric: str) -> bool:
+    return metric in _SHARES
+
+
+def metric_name(metric: str) -> str:
+    return _ABBREVIATIONS.get(metric) or printable(metric).replace("_", " ")
+
+
+def metric_value(metric: str, value: float | None) -> str:
+    if value is not None and is_share(metric) and abs(value) <= 1:
+        return f"{value:.2%}"
+    return number(value, 4)
+
+
+def scalars(metrics: Mapping[str, Any], headline: str = "") -> dict[str, float]:
+    """The metrics that are one number each, the headline first."""
+    names = sorted(metrics, key=lambda name: name != headline)
+    return {name: metrics[name] for name in names if isinstance(metrics[name], int | float)}

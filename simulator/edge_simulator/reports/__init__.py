@@ -1,0 +1,1 @@
+"""What a finished simulation shows: HTML reports and terminal summaries."""

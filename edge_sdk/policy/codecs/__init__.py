@@ -1,0 +1,1 @@
+"""Ways to turn an update into bytes and back."""

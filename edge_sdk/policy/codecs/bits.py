@@ -1,0 +1,116 @@
+"""Golomb-Rice codes, whole arrays at a time.
+
+The quotients of an array stand together, then its remainders, so that neither needs a loop to read.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk.errors import Refusal
+
+Integers = NDArray[np.int64]
+
+_ORDER_BITS = 5
+_PLACES = 1 << np.arange(39, -1, -1, dtype=np.int64)
+_LARGEST = 2**31
+
+
+def rice_order(total: int, count: int) -> int:
+    """The best remainder width for `count` geometric values that sum to `total`. Integers only."""
+    return max(0, ((total * 96 + count * 48) // (count * 100)).bit_length() - 1) if count else 0
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._runs: list[NDArray[Any]] = []
+
+    def flags(self, flags: NDArray[Any]) -> None:
+        self._runs.append(flags)
+
+    def fixed(self, values: Integers, width: int) -> None:
+        if width:
+            self.flags(((values[:, None] & _PLACES[-width:]) != 0).ravel())
+
+    def number(self, value: int, width: int) -> None:
+        self.fixed(np.array([value]), width)
+
+    def real(self, value: float) -> None:
+        self.number(int(np.float32(value).view(np.uint32)), 32)
+
+    def unary(self, values: Integers) -> None:
+        if len(values):
+            ends = np.cumsum(values + 1)
+            flags = np.zeros(ends[-1], bool)
+            flags[ends - 1] = True
+            self.flags(flags)
+
+    def rice(self, values: Integers) -> None:
+        order = rice_order(int(values.sum()), len(values))
+        self.number(order, _ORDER_BITS)
+        self.unary(values >> order)
+        self.fixed(values, order)
+
+    def positions(self, positions: Integers, size: int) -> None:
+        """Rising indices below `size`."""
+        self.number(len(positions), size.bit_length())
+        self.rice(np.diff(positions, prepend=-1) - 1)
+
+    def finish(self) -> bytes:
+        return np.packbits(np.concatenate(self._runs)).tobytes()
+
+
+class Reader:
+    """Takes time and memory in proportion to the payload, whatever counts it claims."""
+
+    def __init__(self, payload: bytes, max_bytes: int) -> None:
+        if len(payload) > max_bytes:
+            raise Refusal(f"a coded update of {len(payload)} bytes is too long for this model")
+        self._bits = np.unpackbits(np.frombuffer(payload, np.uint8)).view(bool)
+        self._at = 0
+
+    def flags(self, count: int) -> NDArray[np.bool_]:
+        if self._at + count > len(self._bits):
+            raise Refusal("a coded update is cut short")
+        self._at += count
+        return self._bits[self._at - count : self._at]
+
+    def fixed(self, count: int, width: int) -> Integers:
+        flags = self.flags(count * width).reshape(count, width)
+        return np.einsum("ij,j->i", flags, _PLACES[len(_PLACES) - width :], dtype=np.int64)  # type: ignore[no-any-return]
+
+    def number(self, width: int) -> int:
+        return int(self.fixed(1, width)[0])
+
+    def real(self) -> np.float32:
+        return np.uint32(self.number(32)).view(np.float32)
+
+    def unary(self, count: int) -> Integers:
+        # Honest quotients average under three bits, so the first window nearly always holds them all.
+        ends = np.flatnonzero(self._bits[self._at : self._at + 4 * count])[:count]
+        if len(ends) < count:
+            ends = np.flatnonzero(self._bits[self._at :])[:count]
+        if len(ends) < count:
+            raise Refusal("a coded update is cut short")
+        if count:
+            self._at += int(ends[-1]) + 1
+        return np.diff(ends, prepend=-1) - 1
+
+    def rice(self, count: int) -> Integers:
+        order = self.number(_ORDER_BITS)
+        quotients = self.unary(count)
+        if count and int(quotients.max()) << order >= _LARGEST:
+            raise Refusal("a coded update holds a number out of range")
+        return quotients << order | self.fixed(count, order)
+
+    def positions(self, size: int) -> Integers:
+        positions = np.cumsum(self.rice(self.number(size.bit_length())) + 1) - 1
+        if len(positions) and positions[-1] >= size:
+            raise Refusal("a coded update points outside the model")
+        return positions
+
+    def finish(self) -> None:
+        rest = self._bits[self._at :]
+        if len(rest) >= 8 or rest.any():
+            raise Refusal("a coded update has bytes left over")

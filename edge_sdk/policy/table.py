@@ -1,0 +1,66 @@
+"""Every policy, as a row of parts."""
+
+import runpy
+from pathlib import Path
+
+from edge_sdk.errors import FedrhbError
+from edge_sdk.policy import triggers
+from edge_sdk.policy.codecs.published import Float32, Nonzero, Qsgd, Ternary, TopK
+from edge_sdk.policy.contract import Rules, Setting
+from edge_sdk.policy.parts import Policy, Silent
+from edge_sdk.policy.rules import PolicyRules
+from edge_sdk.policy.spec import PolicySpec
+
+POLICIES = {
+    "fedavg": Policy(triggers.always, Silent.DROP, Float32, Float32),
+    "rhb": Policy(triggers.by_resources, Silent.REUSE, Float32, Float32),
+    "rhb-c": Policy(triggers.by_resources, Silent.DROP, Float32, Float32),
+    "fixed": Policy(triggers.fixed, Silent.REUSE, Float32, Float32),
+    "decay": Policy(triggers.decaying, Silent.REUSE, Float32, Float32),
+    "interval": Policy(triggers.by_interval, Silent.REUSE, Float32, Float32),
+    "performance": Policy(triggers.by_performance, Silent.DROP, Float32, Float32),
+    "topk": Policy(triggers.always, Silent.DROP, TopK, Nonzero, feedback=True),
+    "qsgd": Policy(triggers.always, Silent.DROP, Qsgd, Float32),
+    "stc": Policy(triggers.always, Silent.DROP, Ternary, Ternary, feedback=True),
+    "rhb+": Policy(triggers.always, Silent.DROP, Ternary, Ternary, feedback=True),
+}
+
+
+def is_outside(name: str) -> bool:
+    """Whether a policy's name has the form FILE.py:NAME."""
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def check_policy(spec: PolicySpec) -> None:
+    """Refuse an unknown name. Reads no file."""
+    if spec.name not in POLICIES and not is_outside(spec.name):
+        raise FedrhbError(f"unknown policy {spec.name!r}: choose from {', '.join(POLICIES)}, or FILE.py:NAME")
+
+
+def load_policy(reference: str) -> Policy:
+    """Run FILE.py and return its NAME. Give it only what the local user typed, never a received name."""
+    if not is_outside(reference):
+        raise FedrhbError(f"{reference!r} does not name a policy in a file: write FILE.py:NAME")
+    file, _, name = reference.rpartition(":")
+    if not Path(file).is_file():
+        raise FedrhbError(f"the policy file {file} does not exist")
+    try:
+        policy = runpy.run_path(file).get(name)
+    except Exception as error:
+        raise FedrhbError(f"the policy file {file} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(policy, Policy):
+        raise FedrhbError(f"{file} defines no Policy named {name!r}")
+    return policy
+
+
+def rules_for(setting: Setting, policy: Policy | None = None) -> Rules:
+    """`policy` comes from `load_policy`, and is needed exactly when the job names an outside file."""
+    check_policy(setting.spec)
+    name = setting.spec.name
+    if policy is None and name not in POLICIES:
+        raise FedrhbError(
+            f"this job uses the outside policy {name!r}: give your copy with --policy FILE.py:NAME"
+        )
+    if policy is not None and name in POLICIES:
+        raise FedrhbError(f"this job uses the built-in policy {name}, so it takes no policy from a file")
+    return PolicyRules(setting, policy or POLICIES[name])

@@ -1,0 +1,28 @@
+"""ONNX Runtime sessions fit for a gateway."""
+
+import onnxruntime
+
+from edge_sdk.errors import Refusal
+from edge_sdk.model.screening import screen
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # The runtime's own format would be recognised by its content, and that one is not screened.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    return options
+
+
+def open_session(graph: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+    """Raises Refusal for a graph that is damaged or reaches outside itself."""
+    screen(graph)
+    try:
+        return onnxruntime.InferenceSession(
+            graph, session_options(threads), providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:  # the runtime's errors share no other base
+        raise Refusal(f"onnxruntime {onnxruntime.__version__} cannot load the model: {error}") from error

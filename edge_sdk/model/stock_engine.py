@@ -1,0 +1,43 @@
+"""Gradients from the compiled training graph, on stock onnxruntime."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk.basics import Floats
+from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.session import open_session
+
+
+class StockEngine:
+    """The graph reads and writes views of the flat vectors, so a step copies no weights."""
+
+    def __init__(self, model: CompiledModel, weights: Floats, gradient: Floats, threads: int) -> None:
+        self._session = open_session(model.training_graph + model.shared_constants, threads)
+        self._inputs = {port.name for port in self._session.get_inputs()}
+        self._binding = self._session.io_binding()
+        self._loss = np.zeros((), np.float32)
+        # The binding holds bare addresses: these references keep the memory alive.
+        self._memory = weights, gradient
+        self._batch: Mapping[str, NDArray[Any]] = {}
+        self._bind_output("loss", self._loss)
+        for index, tensor in enumerate(model.layout):
+            self._bind_input(f"w{index}", weights[tensor.span].reshape(tensor.shape))
+            self._bind_output(f"g{index}", gradient[tensor.span].reshape(tensor.shape))
+
+    def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
+        if batch is not self._batch:
+            self._batch = batch
+            for name, array in batch.items():
+                self._bind_input(name, array)
+        self._session.run_with_iobinding(self._binding)
+        return self._loss.item()
+
+    def _bind_input(self, name: str, array: NDArray[Any]) -> None:
+        if name in self._inputs:
+            self._binding.bind_cpu_input(name, array)
+
+    def _bind_output(self, name: str, array: Floats) -> None:
+        self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)

@@ -1,0 +1,141 @@
+"""Local training and inference with a compiled model."""
+
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edge_sdk.basics import Floats
+from edge_sdk.data.samples import Samples
+from edge_sdk.errors import Diverged, FedrhbError
+from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.optimizers import Optimizer
+from edge_sdk.model.screening import screen
+from edge_sdk.model.session import open_session
+from edge_sdk.model.stock_engine import StockEngine
+
+Batch = Mapping[str, NDArray[Any]]
+_VALUES_TAKEN_AT_ONCE = 65_536
+
+
+class Engine(Protocol):
+    def run(self, batch: Batch) -> float:
+        """The loss. Reads the flat weights and fills the flat gradient that the engine was given."""
+
+
+class Trainer:
+    """Remembers nothing from one call to the next, so one serves any number of devices."""
+
+    def __init__(self, model: CompiledModel, threads: int = 1) -> None:
+        screen(model.training_graph + model.shared_constants)
+        screen(model.inference_graph)
+        self.model = model
+        self._threads = threads
+        self._trainable = model.trainable
+        self._weights = np.zeros(model.parameters, np.float32)
+        self._gradient = np.zeros(model.parameters, np.float32)
+        self._class_weights = np.ones(model.outputs, np.float32)
+        self._buffers: Batch = {}
+        self._lock = threading.Lock()
+
+    def train(
+        self, weights: Floats, samples: Samples, rng: np.random.Generator, *, share: float = 1.0
+    ) -> tuple[Floats, float]:
+        """New weights and the mean loss after `share` of a round's epochs."""
+        self._check(weights)
+        if not len(samples):
+            raise FedrhbError("there are no samples to train on")
+        split = self._trainable
+        total, seen = 0.0, 0
+        with self._lock, np.errstate(all="ignore"):
+            engine = self.engine
+            self._weights[:] = weights
+            class_weights = samples.class_weights
+            self._class_weights[:] = 1 if class_weights is None else class_weights
+            optimizer = Optimizer(self.model.train, self._weights[:split], self._gradient[:split])
+            for x, y in self._batches(samples, rng, share):
+                total += engine.run(self._load(x, y, rng)) * len(x)
+                seen += len(x)
+                if not math.isfinite(total):
+                    break
+                optimizer.step()
+                if split < len(weights):
+                    self._weights[split:] = self._gradient[split:]
+            if not (math.isfinite(total) and np.isfinite(self._weights).all()):
+                raise Diverged(f"training diverged at a learning rate of {self.model.train.lr:g}: lower it")
+            return self._weights.copy(), total / seen
+
+    def infer(self, weights: Floats, x: Floats) -> Floats:
+        """Logits, scaled targets or reconstructions."""
+        self._check(weights)
+        self._check_inputs(x)
+        model = self.model
+        shape = model.input_shape if model.task == "anomaly" else (model.outputs,)
+        output = np.empty((len(x), *shape), np.float32)
+        weights = np.asarray(weights, np.float32)
+        for start in range(0, len(x), model.inference_batch):
+            rows = slice(start, start + model.inference_batch)
+            feed = {"x": np.asarray(x[rows], np.float32), "weights": weights}
+            output[rows] = self._inference.run(["output"], feed)[0]
+        return output
+
+    @cached_property
+    def engine(self) -> Engine:
+        return StockEngine(self.model, self._weights, self._gradient, self._threads)
+
+    @cached_property
+    def _inference(self) -> onnxruntime.InferenceSession:
+        return open_session(self.model.standalone_graph(), self._threads)
+
+    def _batches(
+        self, samples: Samples, rng: np.random.Generator, share: float
+    ) -> Iterator[tuple[Floats, NDArray[Any]]]:
+        size, epochs = self.model.train.batch_size, self.model.train.epochs
+        assert size and epochs
+        chunk = size * max(1, _VALUES_TAKEN_AT_ONCE // (size * math.prod(self.model.input_shape)))
+        remaining = max(1, round(share * epochs * len(samples)))
+        while remaining > 0:
+            order = rng.permutation(len(samples))[:remaining]
+            remaining -= len(order)
+            if len(order) % size == 1 and self.model.min_batch > 1:
+                # One sample has no batch statistics, so the first is seen again beside it.
+                order = np.append(order, order[0])
+            for first in range(0, len(order), chunk):
+                x, y = samples.take(order[first : first + chunk])
+                self._check_inputs(x)
+                for start in range(0, len(x), size):
+                    yield x[start : start + size], y[start : start + size]
+
+    def _load(self, x: Floats, y: NDArray[Any], rng: np.random.Generator) -> Batch:
+        """Copies into buffers that last while the batch size does: binding costs more than copying."""
+        if not self._buffers or len(self._buffers["x"]) != len(x):
+            self._buffers = {
+                "x": np.empty(x.shape, np.float32),
+                "y": np.empty(y.shape, np.int64 if self.model.task == "classify" else np.float32),
+                "noise": np.empty((self.model.noise, len(x)), np.float32),
+                "class_weights": self._class_weights,
+            }
+        batch = self._buffers
+        batch["x"][...] = x
+        batch["y"][...] = y
+        if self.model.noise:
+            rng.random(dtype=np.float32, out=batch["noise"])
+        return batch
+
+    def _check(self, weights: Floats) -> None:
+        if weights.shape != self._weights.shape:
+            raise FedrhbError(f"the model has {self.model.parameters} parameters, not {weights.shape}")
+
+    def _check_inputs(self, x: Floats) -> None:
+        if x.shape[1:] != self.model.input_shape:
+            raise FedrhbError(f"the model takes samples of shape {self.model.input_shape}, not {x.shape[1:]}")
+
+
+def open_trainer(model: CompiledModel, threads: int = 1) -> Trainer:
+    """Raises Refusal for a model whose graphs reach outside themselves."""
+    return Trainer(model, threads)

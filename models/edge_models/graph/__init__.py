@@ -1,0 +1,1 @@
+"""Graphs of ONNX operators: building, differentiating and writing them. Nothing here knows torch."""

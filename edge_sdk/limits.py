@@ -3,6 +3,8 @@
 PARAMETERS = 50_000_000
 MESSAGE_BYTES = 256 * 2**20
 PART_BYTES = 96 * 2**10
+PACKET_BYTES = 2**20
+"""A larger MQTT message is acknowledged and dropped as it arrives."""
 PARTS = 65_536
 TABLE_COLUMNS = 4_096
 DEVICES = 200_000

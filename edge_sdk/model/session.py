@@ -14,7 +14,7 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # The runtime's own format would be recognised by its content, and that one is not screened.
     options.add_session_config_entry("session.load_model_format", "ONNX")
-    # The compiler has chosen the layouts. These would undo that, and triple a convolution's time.
+    # The compiler has chosen the layouts. These would move its transposes about.
     options.add_session_config_entry(
         "optimization.disable_specified_optimizers", "TransposeOptimizer;TransposeOptimizer_CPUExecutionProvider"
     )

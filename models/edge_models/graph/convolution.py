@@ -52,7 +52,7 @@ def _offsets(counts: Sequence[int], steps: Sequence[int]) -> Value:
 def patches(x: Value, window: Window, pool: Window | None = None, fill: float = 0.0) -> Value:
     """(channels, taps, positions * batch). With `pool`, positions go by their place in the pool first."""
     places = window.positions(x.shape[2:])
-    x = ops.move_axis(x, 0, -1)
+    x = ops.contiguous(ops.move_axis(x, 0, -1))
     for axis, padding in enumerate(window.padding, 1):
         x = ops.pad(x, axis, padding, padding, fill)
     channels, *extent, batch = x.shape

@@ -104,6 +104,11 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
     return node("Transpose", [base], shape, lambda g: [transpose(g, inverse(order))], perm=order)
 
 
+def contiguous(x: Value) -> Value:
+    """`x`, stored in the order of its axes."""
+    return node("alias", [x], x.shape, lambda g: [g]) if x.op == "Transpose" else x
+
+
 def move_axis(x: Value, source: int, target: int) -> Value:
     order = [axis for axis in range(x.rank) if axis != source % x.rank]
     order.insert(target % x.rank, source % x.rank)

@@ -10,3 +10,8 @@ TABLE_COLUMNS = 4_096
 DEVICES = 200_000
 MESSAGES_A_SECOND = 2_000
 """From one device, sustained; a burst may be twice as many."""
+CLASSES = 1_000
+ARRAY_BYTES = 8 * 2**30
+"""One IDX or .npz file, unpacked."""
+LINE_CHARACTERS = 2**20
+"""One line of a table, or one message of readings."""

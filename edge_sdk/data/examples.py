@@ -1,0 +1,112 @@
+"""Rows as a model takes them: scaled, one-hot and cut into windows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk.basics import Floats
+from edge_sdk.data.holdout import stretch_starts, window_of
+from edge_sdk.data.names import label_key
+from edge_sdk.data.rows import Indices, Rows
+from edge_sdk.data.schema import Schema
+from edge_sdk.data.statistics import Statistics
+
+
+class Encoder:
+    """Does in numpy what model.onnx does in its graph."""
+
+    def __init__(self, schema: Schema, statistics: Statistics, rows: Rows) -> None:
+        self.schema, self.statistics, self.rows = schema, statistics, rows
+        shape = (-1, 1, 1) if schema.is_image else (-1,)
+        self._centre = np.array(statistics.inputs.centre, np.float32).reshape(shape)
+        self._gain = 1 / np.array(statistics.inputs.scale, np.float32).reshape(shape)
+        self._offsets = np.arange(1 - window_of(schema, rows), 1)
+
+    def span(self, ends: Indices) -> Indices:
+        """The rows of each example. A window that would reach back past its stretch repeats the first row."""
+        if len(self._offsets) == 1:
+            return ends
+        return np.maximum(ends[:, None] + self._offsets, self._starts[ends, None])
+
+    def inputs(self, ends: Indices) -> Floats:
+        if self.rows.values.ndim == 2:
+            return self._table.take(self.span(ends), axis=0)
+        x = self.rows.values.take(ends, axis=0).astype(np.float32, copy=False)
+        self._scale(x)
+        return x
+
+    @cached_property
+    def targets(self) -> NDArray[Any]:
+        if self.schema.task != "regress":
+            return self.rows.targets.astype(np.int64)
+        scaling = self.statistics.targets
+        return (self.rows.targets - np.array(scaling.centre, np.float32)) / np.array(
+            scaling.scale, np.float32
+        )
+
+    @cached_property
+    def slots(self) -> NDArray[np.int32]:
+        """(rows, categories): the slot that each value sets, or -1."""
+        slots = np.empty((len(self.rows), len(self.statistics.categories)), np.int32)
+        for column, known in enumerate(self.statistics.categories):
+            assert self.rows.codes is not None
+            place = {label_key(label): slot for slot, label in enumerate(known)}
+            by_code = [place.get(label_key(label), -1) for label in self.rows.labels[column]]
+            slots[:, column] = np.array([*by_code, -1])[self.rows.codes[:, column]]
+        return slots
+
+    @cached_property
+    def _starts(self) -> Indices:
+        return stretch_starts(self.rows)
+
+    @cached_property
+    def _table(self) -> Floats:
+        """A table's rows are scaled once, since each falls in many windows."""
+        table = np.zeros((len(self.rows), self.schema.input_shape[-1]), np.float32)
+        first = self.schema.channels
+        table[:, :first] = self.rows.values
+        self._scale(table[:, :first])
+        for column, count in enumerate(self.schema.categories.values()):
+            known = np.flatnonzero(self.slots[:, column] >= 0)
+            table[known, first + self.slots[known, column]] = 1
+            first += count
+        return table
+
+    def _scale(self, x: Floats) -> None:
+        with np.errstate(over="ignore"):
+            x -= self._centre
+            x *= self._gain
+        x.clip(-self.schema.clip, self.schema.clip, out=x)
+        if self.rows.values.dtype.kind == "f":
+            x[np.isnan(x)] = 0
+
+
+class Examples:
+    """The `Samples` that end at the given rows."""
+
+    def __init__(self, encoder: Encoder, ends: Indices) -> None:
+        self.encoder, self.ends = encoder, ends
+        weights = encoder.statistics.class_weights
+        self.class_weights = np.array(weights, np.float32) if weights else None
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def take(self, indices: Indices) -> tuple[Floats, NDArray[Any]]:
+        ends = self.ends[indices]
+        x = self.encoder.inputs(ends)
+        return x, x if self.encoder.schema.task == "anomaly" else self.encoder.targets[ends]
+
+    @property
+    def truth(self) -> NDArray[Any]:
+        """The targets as they were read."""
+        return self.encoder.rows.targets[self.ends]
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Examples
+    held_out: Examples

@@ -1,0 +1,93 @@
+"""Which rows train, which are held out, and where windows may lie."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+
+from edge_sdk.data.rows import Indices, Mask, Rows, Series, changes, latest, positions
+from edge_sdk.data.schema import Schema
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An example goes by its last row."""
+
+    train: Indices
+    held_out: Indices
+    training_rows: Mask
+    """Those that the shared sums may cover."""
+    too_short: int = 0
+    """Rows in stretches shorter than a window."""
+
+
+def window_of(schema: Schema, rows: Rows) -> int:
+    """Arrays may come already cut into windows."""
+    return schema.spec.window if rows.values.ndim == 2 else 1
+
+
+def stretch_starts(rows: Rows) -> Indices:
+    return latest(changes(rows.series, rows.stretch))
+
+
+def make_plan(schema: Schema, rows: Rows, *, whole: bool = False) -> Plan:
+    held = np.zeros(len(rows), bool) if whole else held_out_rows(schema, rows)
+    training_rows = ~held if rows.alarms is None else ~held & ~rows.alarms
+    if whole:
+        held = ~held
+    usable = np.ones(len(rows), bool) if schema.task == "anomaly" else rows.labelled
+    window = window_of(schema, rows)
+    if window == 1:
+        return Plan(np.flatnonzero(training_rows & usable), np.flatnonzero(held & usable), training_rows)
+
+    def depth(*keys: Mask) -> Indices:
+        return np.arange(len(rows)) - latest(changes(rows.series, rows.stretch, *keys)) + 1
+
+    beyond = depth(training_rows) - window
+    train = training_rows & usable & (beyond >= 0) & (beyond % schema.spec.stride == 0)
+    # Held-out windows share no row with training. A detector has no labels to leak, so it scores every
+    # row with the history it would have in use; so does a test file, where nothing trains.
+    scored = held & usable if whole or schema.task == "anomaly" else held & usable & (depth(held) >= window)
+    lengths = np.diff(np.flatnonzero(changes(rows.series, rows.stretch)), append=len(rows))
+    too_short = 0 if whole else int(lengths[lengths < window].sum())
+    return Plan(np.flatnonzero(train), np.flatnonzero(scored), training_rows, too_short)
+
+
+def held_out_rows(schema: Schema, rows: Rows) -> Mask:
+    """As a log grows, a row that was trained on never becomes held out."""
+    spec = schema.spec
+    if spec.train_rows:
+        return positions(rows.series)[0] >= spec.train_rows
+    if not spec.holdout or not len(rows):
+        return np.zeros(len(rows), bool)
+    if spec.holdout_by == "machine":
+        return np.array([_lot_of_machine(origin) < spec.holdout for origin in rows.origins])[rows.series]
+    if spec.holdout_by == "time":
+        place, length = positions(rows.series)
+        return place >= length - np.floor(length * spec.holdout)
+    return _lots_of_rows(rows) < spec.holdout
+
+
+def _lot_of_machine(origin: Series) -> float:
+    name = origin.machine or PurePath(origin.file).name
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) / 2**32
+
+
+def _lots_of_rows(rows: Rows) -> "np.typing.NDArray[np.float64]":
+    """A number in [0, 1) from each row's readings, so that copies of a row fall on the same side."""
+    flat = rows.values.reshape(len(rows), -1)
+    if not flat.shape[1]:
+        flat = np.arange(len(rows))[:, None]
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    factors = np.cumprod(np.full(flat.shape[1], odd))
+    step = max(1, 2**20 // flat.shape[1])
+    mixed = np.concatenate(
+        [
+            np.nan_to_num(flat[at : at + step].astype(np.float32)).view(np.uint32).astype(np.uint64) @ factors
+            for at in range(0, len(flat), step)
+        ]
+    )
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * odd
+    return (mixed >> np.uint64(11)) / 2.0**53

@@ -1,0 +1,1 @@
+"""Divides one set of data among virtual devices."""

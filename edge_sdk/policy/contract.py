@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
@@ -48,6 +48,8 @@ class Setting:
     seed: int
     rounds: int | None
     """None when the job runs without end."""
+    cadence: Literal["together", "sampled", "continuous"] = "together"
+    """Whether all devices train in each round, a sample of them does, or each keeps its own time."""
 
 
 class LocalData(Protocol):
@@ -103,6 +105,9 @@ class Member:
 
     samples: int
     score: float
+    cpu: float = 1.0
+    bandwidth: float = 1.0
+    """As in its Turn."""
 
 
 @dataclass(frozen=True)

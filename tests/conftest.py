@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from edge_sdk.mqtt.hub import Hub
 from rig.mosquitto import Mosquitto
 from rig.process import Process
 from rig.proxy import Proxy
@@ -51,3 +52,9 @@ def start_fedrhb(tmp_path_factory, cleanup):
     return lambda *arguments, **options: cleanup.enter_context(
         Process(folder / str(next(numbers)), *arguments, **options)
     )
+
+
+@pytest.fixture
+def hub():
+    with Hub() as hub:
+        yield hub

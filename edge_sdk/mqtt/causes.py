@@ -23,6 +23,8 @@ def describe(error: Exception, broker: Broker) -> str:
         case ssl.SSLError():
             detail = (error.reason or "closed").lower().replace("_", " ")
             return f"TLS failed ({detail}): is that a TLS port, and does it want a client certificate?"
+        case ConnectionResetError() if broker.tls:
+            return "it hung up during the TLS handshake: is that a TLS port?"
         case OSError(strerror=str(detail)):
             return detail.lower()
         case _:

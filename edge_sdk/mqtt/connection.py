@@ -64,7 +64,7 @@ class _Client(Client):
     tcp: socket.socket | None = None
 
     def _create_socket_connection(self) -> socket.socket:
-        tcp: socket.socket = super()._create_socket_connection()  # type: ignore[no-untyped-call]
+        tcp = super()._create_socket_connection()
         tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.tcp = tcp
         return tcp
@@ -156,8 +156,8 @@ class Connection:
     def fileno(self) -> int:
         return int(self._client.stream.fileno())
 
-    def subscribe(self, topics: Sequence[str]) -> None:
-        _, packet_id = self._client.subscribe([(topic, 1) for topic in topics])
+    def subscribe(self, topics: Sequence[str], qos: int) -> None:
+        _, packet_id = self._client.subscribe([(topic, qos) for topic in topics])
         self._subscribing[packet_id] = tuple(topics)
 
     def publish(self, message: Publish) -> int:

@@ -64,14 +64,16 @@ class Hub:
         will: Callable[[], Publish] | None = None,
         *,
         keepalive: int = 60,
+        qos: int = 1,
         patient: bool = True,
         may_connect: Callable[[], bool] | None = None,
     ) -> Link:
         """Connecting starts at the next poll, and only `poll` calls `may_connect` and then `will`.
 
         Unless the link is patient, `poll` raises FedrhbError if its first connection fails.
+        `qos` is that of the subscriptions.
         """
-        terms = Terms(broker.with_environment(), client_id, will, keepalive, patient, may_connect)
+        terms = Terms(broker.with_environment(), client_id, will, keepalive, qos, patient, may_connect)
         with self._loop.lock:
             if len(self._links).bit_count() == 1:  # at each doubling, to keep opening linear
                 self._links = [link for link in self._links if not link.closed]

@@ -50,6 +50,7 @@ class Terms:
     client_id: str
     will: Callable[[], Publish] | None
     keepalive: int
+    qos: int
     patient: bool
     may_connect: Callable[[], bool] | None
 
@@ -132,7 +133,7 @@ class Link:
             if topic not in self._subscriptions:
                 self._subscriptions.append(topic)
             if self._connection and self._accepted:
-                self._connection.subscribe([topic])
+                self._connection.subscribe([topic], self._terms.qos)
                 self._on_ready(0)
 
     def flush(self, timeout: float, unless: Callable[[], bool] = lambda: False) -> bool:
@@ -179,7 +180,7 @@ class Link:
         self._accepted = True
         self._meter.note(0, self._began, time.monotonic(), self._loop.unwatched)
         if self._subscriptions and self._connection:
-            self._connection.subscribe(self._subscriptions)
+            self._connection.subscribe(self._subscriptions, self._terms.qos)
         else:
             self.on_subscribed([])
 

@@ -19,5 +19,7 @@ def add_broker_arguments(parser: argparse.ArgumentParser, required: bool = True)
     group.add_argument("--key", metavar="FILE", help="the client certificate's private key")
 
 
-def broker_from(arguments: argparse.Namespace) -> Broker:
-    return parse_broker(arguments.broker, ca=arguments.ca, cert=arguments.cert, key=arguments.key)
+def broker_from(arguments: argparse.Namespace, *, environment: bool = True) -> Broker:
+    return parse_broker(
+        arguments.broker, ca=arguments.ca, cert=arguments.cert, key=arguments.key, environment=environment
+    )

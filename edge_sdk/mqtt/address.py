@@ -1,6 +1,7 @@
 """Where a broker is, and how to get in."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -9,6 +10,7 @@ import msgspec
 from edge_sdk.errors import FedrhbError
 
 PASSWORD_VARIABLE = "FEDRHB_BROKER_PASSWORD"
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
@@ -23,6 +25,8 @@ class Broker(msgspec.Struct, frozen=True, omit_defaults=True):
     """The certificates to trust; by default, the system's."""
     cert: str | None = None
     key: str | None = None
+    ca_text: str | None = None
+    """In place of `ca`, once the address has left the machine that holds that file."""
 
     def __str__(self) -> str:
         """The URL, without the password."""
@@ -43,13 +47,32 @@ class Broker(msgspec.Struct, frozen=True, omit_defaults=True):
             return self
         return msgspec.structs.replace(self, password=os.environ.get(PASSWORD_VARIABLE))
 
+    def portable(self) -> "Broker":
+        """With the trusted certificates inside it, so that a device needs no second file."""
+        if self.ca is None:
+            return self
+        try:
+            text = Path(self.ca).read_text("latin-1")
+        except OSError as error:
+            raise FedrhbError(f"cannot read {self.ca}: {error.strerror}") from error
+        # Certificates alone: the same file may hold a private key.
+        if not (certificates := _CERTIFICATE.findall(text)):
+            raise FedrhbError(f"{self.ca} holds no PEM certificate")
+        return msgspec.structs.replace(self, ca=None, ca_text="\n".join(certificates))
+
 
 def parse_broker(
-    url: str, *, ca: str | None = None, cert: str | None = None, key: str | None = None
+    url: str,
+    *,
+    ca: str | None = None,
+    cert: str | None = None,
+    key: str | None = None,
+    environment: bool = True,
 ) -> Broker:
     """Read [mqtt|mqtts|ws|wss://][user[:password]@]host[:port][/websocket path].
 
-    An address without a scheme uses TLS if certificates are given.
+    An address without a scheme uses TLS if certificates are given. One that is meant for another
+    machine must not take this one's password from the `environment`.
     """
     url = url.strip()
     if "://" not in url:
@@ -83,7 +106,7 @@ def parse_broker(
     if has_password and not username:
         raise refuse("a password needs a user name")
     ca, cert, key = (file and str(Path(file).expanduser().absolute()) for file in (ca, cert, key))
-    return Broker(
+    broker = Broker(
         host,
         port or _PORTS[scheme],
         tls,
@@ -93,4 +116,5 @@ def parse_broker(
         ca,
         cert,
         key,
-    ).with_environment()
+    )
+    return broker.with_environment() if environment else broker

@@ -90,9 +90,9 @@ class _Client(Client):
 
 
 def _tls_context(broker: Broker) -> ssl.SSLContext:
-    files = broker.ca
+    files = broker.ca or "the trusted certificates"
     try:
-        context = ssl.create_default_context(cafile=broker.ca)
+        context = ssl.create_default_context(cafile=broker.ca, cadata=broker.ca_text)
         if broker.cert:
             files = " with ".join(filter(None, (broker.cert, broker.key)))
             context.load_cert_chain(broker.cert, broker.key, password="")

@@ -1,0 +1,147 @@
+"""A Mosquitto configuration in which each login can reach its own topics and no others."""
+
+import base64
+import hashlib
+import hmac
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from ipaddress import ip_address
+from pathlib import PurePath
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from edge_sdk import limits
+from edge_sdk.enrolment import Identity
+from edge_sdk.errors import FedrhbError
+from edge_sdk.mqtt.address import Broker
+from edge_sdk.wire.topics import ROOT, Topics
+
+ACL, PASSWORDS, CERTIFICATE, KEY, CLIENT_CA = "acl", "passwords", "broker.crt", "broker.key", "clients.crt"
+_HASH_ROUNDS = 101  # Mosquitto's own default; the passwords are random, so more would add nothing
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str
+    password: str
+    reads: Sequence[str]
+    writes: Sequence[str] = ()
+
+
+def device_login(identity: Identity) -> Login:
+    """The password follows from the device's key, so enrolling again changes it and nobody stores it."""
+    topics, name = Topics(identity.job), identity.name
+    return Login(
+        f"{identity.job}~{name}",  # no name holds a tilde, so no two logins are alike
+        hmac.digest(identity.device_key, b"broker password", "sha256")[:16].hex(),
+        (topics.everyone, topics.down(name), topics.status),
+        (topics.up(name), topics.probe(name)),
+    )
+
+
+def with_login(broker: Broker, identity: Identity) -> Broker:
+    login = device_login(identity)
+    return msgspec.structs.replace(broker, username=login.user, password=login.password)
+
+
+def aggregator_login(job: str, password: str) -> Login:
+    everything = (f"{ROOT}/{job}/#",)
+    return Login(job, password, everything, everything)
+
+
+def monitor_login(user: str, jobs: Iterable[str], password: str) -> Login:
+    return Login(
+        user, password, [t for job in map(Topics, jobs) for t in (job.status, job.device_status("+"))]
+    )
+
+
+def acl_file(logins: Iterable[Login]) -> str:
+    return "\n".join(
+        f"user {login.user}\n"
+        + "".join(f"topic read {topic}\n" for topic in login.reads)
+        + "".join(f"topic write {topic}\n" for topic in login.writes)
+        for login in logins
+    )
+
+
+def password_file(logins: Iterable[Login]) -> str:
+    def line(login: Login) -> str:
+        salt = os.urandom(12)
+        digest = hashlib.pbkdf2_hmac("sha512", login.password.encode(), salt, _HASH_ROUNDS)
+        salt_text, digest_text = (base64.b64encode(part).decode() for part in (salt, digest))
+        return f"{login.user}:$7${_HASH_ROUNDS}${salt_text}${digest_text}\n"
+
+    return "".join(map(line, logins))
+
+
+def configuration(
+    folder: PurePath, address: str, port: int, websocket_port: int | None, *, tls: bool, client_ca: bool
+) -> str:
+    # One login cannot then evict another by taking its client id.
+    listener = ["use_username_as_clientid true"]
+    if tls:
+        listener += [f"certfile {folder / CERTIFICATE}", f"keyfile {folder / KEY}"]
+    if client_ca:
+        listener += [f"cafile {folder / CLIENT_CA}", "require_certificate true"]
+    lines = [
+        "# Written by `fedrhb mosquitto-config`.",
+        "allow_anonymous false",
+        f"password_file {folder / PASSWORDS}",
+        f"acl_file {folder / ACL}",
+        f"max_packet_size {limits.PACKET_BYTES}",
+        "max_queued_messages 100000",
+        f"max_queued_bytes {limits.MESSAGE_BYTES}",
+        "set_tcp_nodelay true",
+        "",
+        f"listener {port} {address}",
+        *listener,
+    ]
+    if websocket_port:
+        family = f"socket_domain ipv{ip_address(address).version}"
+        lines += ["", f"listener {websocket_port} {address}", "protocol websockets", family, *listener]
+    return "\n".join(lines) + "\n"
+
+
+def _name_of(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
+
+
+def self_signed(hosts: Sequence[str]) -> tuple[bytes, bytes]:
+    """A certificate and its key. It holds from 1970 on, so a device with a wrong clock still connects."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=fedrhb broker")
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(datetime(1969, 12, 31, tzinfo=UTC))
+        .not_valid_after(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))
+        .add_extension(x509.SubjectAlternativeName(map(_name_of, hosts)), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(pem), secret
+
+
+def check_covers(certificate: bytes, hosts: Sequence[str], origin: PurePath) -> None:
+    try:
+        extensions = x509.load_pem_x509_certificate(certificate).extensions
+        names = list(extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
+    except (ValueError, x509.ExtensionNotFound) as error:
+        raise FedrhbError(f"{origin} is not a server's PEM certificate") from error
+    if lacking := [host for host in hosts if _name_of(host) not in names]:
+        raise FedrhbError(
+            f"{origin}, which enrolled devices trust, does not name {', '.join(lacking)}: "
+            "move it away to make a new one, then enrol the devices again"
+        )

@@ -2,7 +2,9 @@
 
 import random
 
-from edge_server.status import DeviceStatus, RoundRecord, RunResult
+import msgspec
+
+from edge_server.status import DeviceStatus, JobStatus, RoundRecord, RunResult
 
 MARKUP = '<img src=x onerror="window.hacked=1"></svg><script>window.hacked=1</script>[bold red]'
 ESCAPES = "\x1b[2J\x1b]0;title\x07\u202e\r\n"
@@ -65,3 +67,26 @@ def result(device_count=20, round_count=20, **changes):
         "fleet": fleet,
     }
     return RunResult(**fields | changes)
+
+
+def job(**changes):
+    fields = {
+        "state": "training",
+        "policy": "rhb+",
+        "round": 3,
+        "rounds": 20,
+        "headline": "accuracy",
+        "metrics": {"accuracy": 0.9125},
+        "recent": [(1, 0.5), (2, 0.8), (3, 0.9125)],
+        "enrolled": 2,
+        "online": 1,
+        "uploads": 4,
+        "bytes_up": 1_000,
+        "bytes_down": 3_000,
+        "bytes_fedavg": 600_000,
+    }
+    return msgspec.json.encode(JobStatus(**fields | changes))
+
+
+def device_json(**changes):
+    return msgspec.json.encode(device(random.Random(0), **changes))

@@ -113,7 +113,7 @@ def _drawable(points: Sequence[tuple[float, float | None]], x: Axis) -> list[tup
     kept = [
         (_rounded(math.log10(at) if x.logarithmic else at), _rounded(value))
         for at, value in points
-        if value is not None and abs(value) < 1e18 and abs(at) < 1e18 and (at > 0 or not x.logarithmic)
+        if value is not None and abs(value) < 1e15 and abs(at) < 1e15 and (at > 0 or not x.logarithmic)
     ]
     step = math.ceil(len(kept) / _MOST_POINTS)
     return [*kept[:-1:step], kept[-1]] if step > 1 else kept

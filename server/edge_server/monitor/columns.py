@@ -22,7 +22,7 @@ class Column:
 def _trigger(device: DeviceStatus) -> str:
     if device.distance is None or device.threshold is None:
         return words.ABSENT
-    sign = "≥" if device.distance >= device.threshold else "<"
+    sign = ">=" if device.distance >= device.threshold else "<"
     return f"{words.number(device.distance)} {sign} {words.number(device.threshold)}"
 
 

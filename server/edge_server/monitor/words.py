@@ -1,6 +1,6 @@
 """Figures and other people's text, as every view writes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 ABSENT = "-"
@@ -51,3 +51,14 @@ def scalars(metrics: Mapping[str, Any], headline: str = "") -> dict[str, float]:
     """The metrics that are one number each, the headline first."""
     names = sorted(metrics, key=lambda name: name != headline)
     return {name: metrics[name] for name in names if isinstance(metrics[name], int | float)}
+
+
+def counts(by_cause: Mapping[str, int]) -> str:
+    return ", ".join(f"{printable(cause)} ({count:,})" for cause, count in by_cause.items())
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """Lines of a plain table. `sides` has a < or a > for each column."""
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    return [form.format(*row).rstrip() for row in rows]

@@ -35,13 +35,10 @@ def summary(result: RunResult) -> str:
     if result.epsilon is not None:
         lines["privacy"] = f"epsilon {words.number(result.epsilon)}"
     if result.refusals:
-        lines["refused"] = ", ".join(
-            f"{words.printable(cause)} ({count:,})" for cause, count in result.refusals.items()
-        )
+        lines["refused"] = words.counts(result.refusals)
     if troubled := [name for name, device in result.fleet.items() if device.error]:
         first = words.printable(f"{troubled[0]}: {result.fleet[troubled[0]].error}")
         lines["trouble"] = first + (f" (and {len(troubled) - 1:,} more)" if len(troubled) > 1 else "")
     lines["time"] = f"{result.wall_s:.1f} s"
-    width = max(map(len, lines))
     heading = f"{result.job}{' (synthetic data)' if result.synthetic else ''}: {description(result)}"
-    return "\n".join([heading, *(f"  {name:{width}}  {text}" for name, text in lines.items())])
+    return "\n".join([heading, *(f"  {line}" for line in words.aligned(list(lines.items()), "<<"))])

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from edge_sdk import limits
 from edge_sdk.data.base import Source
 from edge_sdk.data.names import label_key, listing, quote
-from edge_sdk.data.rows import Rows, one_series
+from edge_sdk.data.rows import Rows, no_targets, one_series
 from edge_sdk.data.schema import Schema
 from edge_sdk.errors import FedrhbError
 
@@ -134,7 +134,10 @@ def array_rows(schema: Schema, arrays: Arrays, notes: list[str]) -> Rows:
         x = _finite_or_nan(x, schema)
         if absent := int(np.isnan(x).sum()):
             notes.append(f"{arrays.origin}: {absent} values are missing and count as the mean")
-    return one_series(np.ascontiguousarray(x), _targets(schema, arrays, notes), arrays.origin)
+    rows = one_series(np.ascontiguousarray(x), _targets(schema, arrays, notes), arrays.origin)
+    if arrays.y is not None and (unlabelled := int((~rows.labelled).sum())):
+        notes.append(f"{arrays.origin}: {unlabelled} rows have no usable target, and are not used")
+    return rows
 
 
 def _finite_or_nan(array: NDArray[Any], schema: Schema) -> NDArray[np.float32]:
@@ -154,10 +157,7 @@ def flat_labels(y: NDArray[Any]) -> NDArray[Any]:
 def _targets(schema: Schema, arrays: Arrays, notes: list[str]) -> NDArray[Any]:
     count, y = len(arrays.x), arrays.y
     if y is None:
-        regress = schema.task == "regress"
-        return (
-            np.full((count, schema.outputs), np.nan, np.float32) if regress else np.full(count, -1, np.int32)
-        )
+        return no_targets(schema, count)
     if y.ndim not in (1, 2) or len(y) != count:
         raise FedrhbError(f"{arrays.origin}: x has {count} rows, but y has shape {y.shape}")
     if schema.task == "regress":

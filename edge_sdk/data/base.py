@@ -93,8 +93,6 @@ def _as_used(schema: Schema, statistics: Statistics, rows: Rows, plan: Plan) -> 
 
 def _training_notes(schema: Schema, rows: Rows, plan: Plan) -> list[str]:
     notes = []
-    if schema.task != "anomaly" and (unlabelled := int((~rows.labelled).sum())):
-        notes.append(f"{unlabelled} rows have no usable target and are neither trained on nor scored")
     if rows.alarms is not None and rows.alarms.any():
         notes.append(f"{rows.alarms.sum()} rows lie in alarms and are kept out of training")
     if plan.too_short:

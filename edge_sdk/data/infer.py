@@ -1,7 +1,10 @@
 """Fills in what a job file leaves unsaid about its data."""
 
+import logging
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +14,122 @@ from edge_sdk import limits
 from edge_sdk.basics import Task
 from edge_sdk.data import demo
 from edge_sdk.data.arrays import flat_labels, is_array_file, read_arrays, shaped
-from edge_sdk.data.names import label_key
+from edge_sdk.data.names import find_column, label_key, quote
 from edge_sdk.data.paths import bundled_test, find_files
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.spec import PATH_KEYS, DataSpec
+from edge_sdk.data.tables.assemble import period_bounds
+from edge_sdk.data.tables.guess import guess, input_names, spelt_as_in
+from edge_sdk.data.tables.leaks import giveaways
+from edge_sdk.data.tables.notes import describe
+from edge_sdk.data.tables.survey import Survey, survey
 from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
 
 HOLDOUT = 0.2
+
+log = logging.getLogger(__name__)
 
 
 def is_demo(job: Job) -> bool:
     return not (job.data.paths or job.data.columns or job.data.test or job.data.server)
 
 
+@dataclass(frozen=True)
+class Findings:
+    schema: Schema
+    guesses: list[str] = field(default_factory=list)
+    giveaways: list[str] = field(default_factory=list)
+    """Inputs that all but state the target."""
+    survey: Survey | None = None
+
+
 def schema_for(job: Job) -> Schema:
+    """Logs what it had to guess."""
+    findings = examine(job)
+    for note in findings.guesses:
+        log.warning("%s", note)
+    for name in findings.giveaways:
+        log.warning("%s; if it is not known at the time of predicting, --ignore it", gives_away(name))
+    return findings.schema
+
+
+def gives_away(name: str) -> str:
+    return f"column {quote(name)} gives away the target"
+
+
+def examine(job: Job) -> Findings:
     if is_demo(job):
         if job.task not in (None, "classify") or job.data.target:
             raise FedrhbError(
                 "the demo data is for classifying faults; give --data for another task or target"
             )
-        return demo.SCHEMA
+        return Findings(demo.SCHEMA)
     spec = job.data
-    files = find_files(spec.paths or spec.server or spec.test)
-    tested = bool(spec.test or bundled_test(spec.paths))
-    return _array_schema(job.task, spec, files, tested)
+    kind, _, column = (job.simulation.partition or "").partition(":")
+    if kind == "column" and column:
+        if spec.machine and not find_column(column, [spec.machine]):
+            raise FedrhbError(
+                f"the partition is by {quote(column)}, but data.machine is {quote(spec.machine)}"
+            )
+        spec = replace(spec, machine=column)
+    sample = spec.paths or spec.server or spec.test
+    if spec.columns:
+        spec = spelt_as_in(spec.columns, spec, "data.columns")
+        classes_known = job.task != "classify" or spec.classes or len(spec.target) > 1
+        if job.task and classes_known and (spec.categories is not None or not sample):
+            return Findings(_table_schema(job.task, spec))
+        if not sample:
+            raise FedrhbError(
+                "with no data.paths to look at, the job needs `task` and, to classify, data.classes"
+            )
+    files = find_files(sample)
+    if is_array_file(files[0]):
+        if (
+            spec.columns
+            or spec.ignore
+            or spec.time
+            or spec.alarm
+            or spec.remaining_life
+            or spec.alarm_periods
+        ):
+            raise FedrhbError(f"{files[0]} holds arrays, so the job cannot name columns")
+        return Findings(_array_schema(job.task, spec, files, bool(spec.test or bundled_test(spec.paths))))
+    found, guesses = survey([file for file in files if not is_array_file(file)], spec), list[str]()
+    task, spec = guess(found, job.task, spec, guesses)
+    guesses += [note for note in describe(found.notes[-1:]) if "left out" in note]
+    return Findings(_table_schema(task, spec), guesses, giveaways(found, task, spec), found)
+
+
+def _table_schema(task: Task, spec: DataSpec) -> Schema:
+    inputs = input_names(spec)
+    categories = {name: slots for name, slots in (spec.categories or {}).items() if name in inputs}
+    numbers = tuple(name for name in inputs if name not in categories)
+    problems = {
+        "no column is left as an input": not inputs,
+        f"a table may have {limits.TABLE_COLUMNS} columns": len(spec.columns) > limits.TABLE_COLUMNS,
+        "data.columns names a column twice": len(set(spec.columns)) < len(spec.columns),
+        "give the column to predict with --target": task != "anomaly"
+        and not (spec.target or spec.remaining_life),
+        "data.remaining_life is a regression's target, so it goes with no other target or task": (
+            spec.remaining_life and (spec.target or task != "regress")
+        ),
+        "data.test_life needs data.remaining_life and data.test": spec.test_life
+        and not (spec.remaining_life and spec.test),
+        "data.alarm_periods and data.gap need data.time": (spec.alarm_periods or spec.gap) and not spec.time,
+    }
+    if problem := next((text for text, found in problems.items() if found), None):
+        raise FedrhbError(problem)
+    period_bounds(spec)
+    if task == "classify" and len(spec.target) > 1:
+        spec = replace(spec, classes=spec.target)
+    missing = tuple(float(one) if re.fullmatch(r"-?\d+(\.\d*)?", str(one)) else one for one in spec.missing)
+    features = len(numbers) + sum(categories.values())
+    shape = (spec.window, features) if spec.window > 1 else (features,)
+    spec = replace(spec, categories=categories, missing=missing)
+    return _schema(
+        task, spec, shape, len(spec.target) or int(bool(spec.remaining_life)), bool(spec.test), numbers
+    )
 
 
 def _array_schema(task: Task | None, spec: DataSpec, files: Sequence[Path], tested: bool) -> Schema:

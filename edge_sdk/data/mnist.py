@@ -10,6 +10,8 @@ import urllib.request
 import zlib
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from edge_sdk.errors import FedrhbError
 from edge_sdk.files import write_atomically
 
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def fetch_mnist() -> Path:
     """The folder that holds it. A file gets there only once it is verified."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedrhb" / "mnist"
+    folder = Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb")) / "mnist"
     for name, digest in SHA256.items():
         if not (folder / name).exists():
             packed = _download(name, digest)

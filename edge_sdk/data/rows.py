@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_sdk.data.schema import Schema
+
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
@@ -59,6 +61,19 @@ class Rows:
 
 def one_series(values: NDArray[Any], targets: NDArray[Any], file: str) -> Rows:
     return Rows(values, targets, np.zeros(len(values), np.int32), (Series(file),))
+
+
+def no_targets(schema: Schema, count: int) -> NDArray[Any]:
+    if schema.task == "regress":
+        return np.full((count, schema.outputs), np.nan, np.float32)
+    return np.full(count, -1, np.int32)
+
+
+def no_rows(schema: Schema) -> Rows:
+    values = np.zeros((0, *(schema.input_shape if schema.is_image else [schema.channels])), np.float32)
+    texts = len(schema.categories)
+    codes = np.zeros((0, texts), np.int32)
+    return Rows(values, no_targets(schema, 0), np.zeros(0, np.int32), (), codes, ((),) * texts)
 
 
 def join(parts: Sequence[Rows]) -> Rows:

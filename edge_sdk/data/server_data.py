@@ -2,10 +2,10 @@
 
 from edge_sdk.data import demo
 from edge_sdk.data.base import FixedSource, Source
+from edge_sdk.data.files import FileSource
 from edge_sdk.data.infer import is_demo
 from edge_sdk.data.paths import bundled_test
 from edge_sdk.data.schema import Schema
-from edge_sdk.data.source import open_source
 from edge_sdk.job import Job
 
 
@@ -18,6 +18,6 @@ def server_sources(job: Job, schema: Schema) -> tuple[Source | None, Source | No
     spec = job.data
     test = spec.test or (() if schema.spec.columns else bundled_test(spec.paths))
     return (
-        open_source(spec.server) if spec.server else None,
-        open_source(test, test=True) if test else None,
+        FileSource(spec.server) if spec.server else None,
+        FileSource(test, test=True, lives=spec.test_life) if test else None,
     )

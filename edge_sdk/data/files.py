@@ -1,0 +1,109 @@
+"""Rows from files, read again only where they have changed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edge_sdk.data.arrays import array_rows, is_array_file, read_arrays
+from edge_sdk.data.base import Source
+from edge_sdk.data.paths import find_files
+from edge_sdk.data.rows import Rows, changes, join, no_rows
+from edge_sdk.data.schema import Schema
+from edge_sdk.data.tables.blocks import TextFile
+from edge_sdk.data.tables.notes import Notes, describe, place
+from edge_sdk.data.tables.numbers import read_numbers
+from edge_sdk.data.tables.parse import Parser
+from edge_sdk.data.tables.reader import TableReader
+from edge_sdk.errors import FedrhbError
+
+Stamp = tuple[int, int, int]
+
+
+class FileSource(Source):
+    def __init__(
+        self,
+        paths: Sequence[str],
+        *,
+        test: bool = False,
+        lives: Sequence[str] = (),
+        needs_targets: bool = True,
+    ) -> None:
+        """`lives` are the files of data.test_life."""
+        super().__init__()
+        self._paths = [str(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+        self._test, self._lives, self._needs_targets = test, lives, needs_targets
+        self._stamps: dict[Path, Stamp] = {}
+        self._parts: dict[Path, tuple[Stamp, Rows | None, list[str]]] = {}
+        self._readers: dict[Path, TableReader] = {}
+
+    def _read(self, schema: Schema, *, anew: bool) -> Rows | None:
+        stamps = {path: _stamp(path) for path in find_files(self._paths, test=self._test)}
+        if anew:
+            self._parser = Parser(schema, needs_targets=self._needs_targets)
+            self._parts, self._readers = {}, {}
+        elif stamps == self._stamps:
+            return None
+        self._readers = {path: reader for path, reader in self._readers.items() if path in stamps}
+        self._parts = {path: part for path, part in self._parts.items() if part[0] == stamps.get(path)}
+        for path, stamp in stamps.items():
+            if path not in self._parts:
+                notes: list[str] = []
+                self._parts[path] = stamp, self._read_file(schema, path, notes), notes
+        self._stamps = stamps
+        # With a limit, the files written last hold the newest rows.
+        order = sorted(stamps, key=lambda path: stamps[path][2]) if schema.spec.keep_rows else stamps
+        parts = [rows for path in order if (rows := self._parts[path][1])]
+        if len({rows.values.shape[1:] for rows in parts}) > 1:
+            raise FedrhbError(f"{self._paths[0]}: some files hold single rows and others whole windows")
+        rows = join(parts) if parts else no_rows(schema)
+        if schema.categories:
+            rows = replace(
+                rows, labels=tuple(tuple(words.labels) for words in self._parser.categories.values())
+            )
+        if schema.spec.keep_rows and len(rows) > schema.spec.keep_rows:
+            rows = rows.select(slice(-schema.spec.keep_rows, None))
+        return _with_lives(rows, self._lives) if self._lives else rows
+
+    def _read_file(self, schema: Schema, path: Path, notes: list[str]) -> Rows | None:
+        if is_array_file(path):
+            return array_rows(schema, read_arrays(path, test=self._test), notes)
+        if not schema.spec.columns:
+            raise FedrhbError(
+                f"{path} is a table, and the job was built for arrays of shape {schema.input_shape}"
+            )
+        return self._readers.setdefault(path, TableReader(path, self._parser)).read()
+
+    def _reading_notes(self) -> list[str]:
+        of_tables = describe(notes for reader in self._readers.values() for notes in reader.notes)
+        return of_tables + [note for _, _, notes in self._parts.values() for note in notes]
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise FedrhbError(f"cannot read {path}: {error.strerror}") from error
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _with_lives(rows: Rows, paths: Sequence[str]) -> Rows:
+    lives: list[float] = []
+    for path in find_files(paths):
+        file = TextFile(path, (), "utf-8", None)
+        for block in filter(None, [*file.blocks(), file.last_line(Notes())]):
+            values = read_numbers(block.columns[-1], block.decimal)[0]
+            if not np.isfinite(values).all():
+                raise FedrhbError(
+                    f"{place(file.name, block.lines[np.isfinite(values).argmin()])}: this is no number"
+                )
+            lives += values.tolist()
+    last = np.roll(changes(rows.series), -1)
+    if len(lives) != last.sum():
+        raise FedrhbError(
+            f"data.test_life has {len(lives)} values, and the test data has {last.sum()} machines"
+        )
+    targets = np.full((len(rows), 1), np.nan, np.float32)
+    targets[last, 0] = lives
+    return replace(rows, targets=targets)

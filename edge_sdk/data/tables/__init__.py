@@ -1,0 +1,1 @@
+"""Text tables and JSON readings, as people and loggers really write them."""

@@ -1,0 +1,220 @@
+"""A text file as blocks of named columns."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk import limits
+from edge_sdk.data.names import column_key, quote
+from edge_sdk.data.tables.layout import Layout, Record, filled_width, find_layout, records
+from edge_sdk.data.tables.notes import Notes, place, too_many
+from edge_sdk.data.tables.numbers import decimal_evidence
+from edge_sdk.data.tables.tail import Tail
+from edge_sdk.errors import FedrhbError
+
+_TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*", re.IGNORECASE)
+_MISSHAPEN = "skipped a row with too few or too many cells"
+_NOT_JSON = "skipped a line that is no JSON object"
+
+
+@dataclass(frozen=True)
+class Block:
+    file: str
+    names: tuple[str, ...]
+    columns: Sequence[Sequence[str]]
+    lines: NDArray[np.int32]
+    decimal: str = "."
+    headed: bool = True
+    sparse: bool = False
+    """JSON readings need not have every column."""
+
+
+def json_readings(payload: str | bytes) -> list[dict[str, str]]:
+    """One object or a list of them, with nested keys joined by dots. Raises ValueError."""
+    try:
+        decoded = msgspec.json.decode(payload)
+        readings = decoded if isinstance(decoded, list) else [decoded]
+        if not all(isinstance(reading, dict) for reading in readings):
+            raise ValueError("it is not an object with a key for each column")
+        flat = [dict(_flatten(reading, "")) for reading in readings]
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+    if any(len(reading) > limits.TABLE_COLUMNS for reading in flat):
+        raise ValueError(f"it has more than {limits.TABLE_COLUMNS} values")
+    return flat
+
+
+def _flatten(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flatten(inner, f"{name}.{key}" if name else str(key))
+    else:
+        yield name, "" if value is None else str(value)
+
+
+def json_block(
+    file: str, readings: Sequence[dict[str, str]], lines: Sequence[int], wanted: Collection[str] = ()
+) -> Block:
+    """With `wanted`, other keys are left out."""
+    keys = {column_key(name) for name in wanted}
+    spellings: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for reading in readings for name in reading):
+        if not keys or column_key(name) in keys:
+            spellings.setdefault(name if name in wanted else column_key(name), []).append(name)
+    for name in wanted:
+        if name in spellings and name != column_key(name) and column_key(name) not in wanted:
+            spellings[name] += spellings.pop(column_key(name), [])
+    if len(spellings) > limits.TABLE_COLUMNS:
+        raise FedrhbError(f"{file} has more than {limits.TABLE_COLUMNS} different keys")
+    columns = []
+    for first, *others in spellings.values():
+        cells = [reading.get(first, "") for reading in readings]
+        for other in others:
+            cells = [cell or reading.get(other, "") for cell, reading in zip(cells, readings, strict=True)]
+        columns.append(cells)
+    names = tuple(names[0] for names in spellings.values())
+    return Block(file, names, columns, np.array(lines, np.int32), sparse=True)
+
+
+class TextFile:
+    def __init__(self, path: Path, expected: Collection[str], encoding: str, decimal: str | None) -> None:
+        self.name = str(path)
+        self.tail = Tail(path, encoding)
+        self.notes = Notes()
+        self.layout: Layout | None = None
+        self.decimal = decimal
+        self.is_json = False
+        self.rows = 0
+        self._expected = expected
+        self._line = 1
+
+    def blocks(self) -> Iterator[Block]:
+        """The whole lines that are new since the last call."""
+        for lines in self.tail.chunks():
+            first, self._line = self._line, self._line + len(lines)
+            if block := self._block(lines, first, self.notes):
+                self.rows += len(block.lines)
+                yield block
+        for fault in (_MISSHAPEN, _NOT_JSON):
+            if too_many(faults := self.notes.count(fault), self.rows + faults):
+                expected = f"have {len(self.layout.names)} cells" if self.layout else "are JSON objects"
+                raise FedrhbError(
+                    f"{self.notes.events[fault][1]}: the other rows {expected}, but this and {faults - 1} more "
+                    "do not; quote cells that hold the separator, and keep one table in a file"
+                )
+
+    def last_line(self, notes: Notes) -> Block | None:
+        """A last line with no line end, if it looks complete. It is read again once the file grows."""
+        if not self.tail.rest.strip():
+            return None
+        block = self._block([self.tail.rest], self._line, Notes())
+        where = place(self.name, self._line)
+        if block and (self.is_json or block.columns[-1][0].strip()):
+            if not self.is_json:
+                notes.add("the last line has no line end, and is taken as complete", where)
+            return block
+        notes.add("skipped the last line, which is incomplete", where)
+        return None
+
+    def _block(self, lines: list[str], first: int, notes: Notes) -> Block | None:
+        if self.layout is None and not self.is_json:
+            start = next((line.lstrip() for line in lines if line.strip()), "")
+            if not start:
+                return None
+            if re.match(r"\[\s*(\{|$)|\{\s*$", start) and not start.rstrip().endswith("]"):
+                raise FedrhbError(f"{self.name} is one JSON document; write one object a line instead")
+            self.is_json = bool(re.match(r"(\[\s*)?\{", start))
+            if not self.is_json:
+                lines, first = self._find_table(lines, first)
+        if any("\N{REPLACEMENT CHARACTER}" in line for line in lines):
+            self._note_encoding()
+        if self.layout is None:
+            return self._json(lines, first, notes)
+        kept = list(self._whole_rows(records(lines, self.layout.separator, self.name, first), first, notes))
+        if not kept:
+            return None
+        numbers, rows = zip(*kept, strict=True)
+        columns = list(zip(*rows, strict=False))[: len(self.layout.names)]
+        decimal = self.decimal or self._find_decimal(columns, numbers, notes)
+        headed = self.layout.header_line is not None
+        return Block(self.name, self.layout.names, columns, np.array(numbers, np.int32), decimal, headed)
+
+    def _note_encoding(self) -> None:
+        what = "some bytes are not UTF-8; if names or labels look wrong, set data.encoding, such as 'cp1252'"
+        self.notes.events.setdefault(what, (1, self.name))
+
+    def _find_table(self, lines: list[str], first: int) -> tuple[list[str], int]:
+        # In a file of a few lines, the unfinished one may be the only row to judge by.
+        sample = [*lines, self.tail.rest] if len(lines) < 2 and lines != [self.tail.rest] else lines
+        self.layout = layout = find_layout(sample, self.name, self._expected)
+        for number, line in enumerate(lines[: layout.skipped], first):
+            if "\N{REPLACEMENT CHARACTER}" in line:
+                self._note_encoding()
+            if number - first + 1 != layout.header_line and line.strip(f' \n"{layout.separator}'):
+                self.notes.add("skipped a line above the rows", place(self.name, number))
+        return lines[layout.skipped :], first + layout.skipped
+
+    def _whole_rows(self, found: Iterable[Record], first: int, notes: Notes) -> Iterator[Record]:
+        assert self.layout
+        names = self.layout.names
+        width = len(names)
+        header = {column_key(name) for name in names}
+        previous = first - 1
+        for line, cells in found:
+            start, previous = previous + 1, line
+            lead = cells[0] if cells else ""
+            if len(cells) == width and lead[:1].isdigit():
+                yield start, cells
+            elif not filled_width(cells):
+                continue
+            elif _TOTALS.fullmatch(lead) and ("total" in lead.lower() or not self.layout.starts_with_label):
+                notes.add("skipped a row of totals", place(self.name, start))
+            elif len(cells) < width or filled_width(cells) > width:
+                what = "skipped a comment" if lead.startswith("#") else _MISSHAPEN
+                notes.add(what, place(self.name, start), line - start + 1)
+            elif lead in names and {column_key(cell) for cell in cells[:width]} == header:
+                if [column_key(cell) for cell in cells[:width]] != [column_key(name) for name in names]:
+                    raise FedrhbError(
+                        f"{place(self.name, start)}: a second header orders the columns differently"
+                    )
+                notes.add("skipped a repeated header", place(self.name, start))
+            else:
+                yield start, cells
+
+    def _find_decimal(self, columns: Sequence[Sequence[str]], lines: Sequence[int], notes: Notes) -> str:
+        assert self.layout
+        cells = [cell for column in columns for cell in column]
+        self.decimal, doubtful = decimal_evidence(cells)
+        if doubtful is not None:
+            column, row = divmod(doubtful, len(lines))
+            where = place(self.name, lines[row], self.layout.names[column])
+            if "," in cells[doubtful]:
+                raise FedrhbError(
+                    f"{where}: {quote(cells[doubtful])} may have a decimal comma or a comma between thousands; "
+                    "set data.decimal to ',' or '.'"
+                )
+            if self.layout.separator == ";":
+                notes.add(
+                    "took the point as a decimal point; if it groups thousands, set data.decimal = ','", where
+                )
+            self.decimal = "."
+        return self.decimal or "."
+
+    def _json(self, lines: list[str], first: int, notes: Notes) -> Block | None:
+        readings: list[dict[str, str]] = []
+        numbers: list[int] = []
+        for number, line in enumerate(lines, first):
+            try:
+                found = json_readings(line) if line.strip() else []
+            except ValueError:
+                notes.add(_NOT_JSON, place(self.name, number))
+                continue
+            readings += found
+            numbers += [number] * len(found)
+        return json_block(self.name, readings, numbers) if readings else None

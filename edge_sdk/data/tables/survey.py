@@ -1,0 +1,136 @@
+"""A first look at tables whose columns are not yet known."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk import limits
+from edge_sdk.data.names import find_column, label_key, listing
+from edge_sdk.data.spec import DataSpec
+from edge_sdk.data.tables.blocks import Block, TextFile
+from edge_sdk.data.tables.notes import Notes
+from edge_sdk.data.tables.numbers import NO_LABEL, read_numbers
+from edge_sdk.errors import FedrhbError
+
+_SAMPLE_CELLS = 200_000
+_HEAD = 500
+
+
+@dataclass
+class Column:
+    name: str
+    absent: Collection[str]
+    """The keys of labels that mean no value."""
+    sample: list[str] = field(default_factory=list)
+    """From all over the data, the same rows in every column."""
+    sampled: list[NDArray[np.float64]] = field(default_factory=list)
+    head: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    """The first rows, as numbers."""
+    distinct: dict[str, None] = field(default_factory=dict)
+    """Every spelling, until there are too many."""
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        numbers = np.concatenate(self.sampled)
+        numbers[np.isinf(numbers)] = np.nan
+        return numbers
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """One spelling for each value."""
+        spellings = {label_key(cell): cell.strip() for cell in reversed(self.distinct)}
+        return [spelling for key, spelling in spellings.items() if key not in self.absent]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The sampled cells that are neither numbers nor missing."""
+        cells = [self.sample[row] for row in np.flatnonzero(np.isnan(self.numbers))]
+        distinct = list(dict.fromkeys(cells))
+        unread = {
+            distinct[at]
+            for at in read_numbers(distinct, ".")[1]
+            if label_key(distinct[at]) not in self.absent
+        }
+        return [cell for cell in cells if cell in unread]
+
+    @property
+    def present(self) -> NDArray[np.float64]:
+        return self.numbers[~np.isnan(self.numbers)]
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.present % 1 == 0).all())
+
+
+@dataclass
+class Survey:
+    columns: dict[str, Column]
+    rows: int
+    files: list[TextFile]
+    notes: list[Notes]
+
+
+def survey(paths: Sequence[Path], spec: DataSpec) -> Survey:
+    """Of the columns that every file has."""
+    named = [*spec.columns, *spec.target, *spec.ignore, *filter(None, (spec.time, spec.machine, spec.alarm))]
+    files = [TextFile(path, named, spec.encoding, spec.decimal) for path in paths]
+    absent = NO_LABEL | {label_key(marker) for marker in spec.missing}
+    columns: dict[str, Column] = {}
+    rows, step = 0, 1
+    passing = Notes()
+    for block, finished in _blocks(files, passing):
+        names = _names(block, spec.columns or tuple(columns))
+        if not columns or block.sparse:
+            for name in spec.columns or names:
+                if not find_column(name, list(columns)) or (not rows and name not in columns):
+                    taken = len(next(iter(columns.values())).sample) if columns else 0
+                    columns[name] = Column(name, absent, [""] * taken, [np.full(taken, np.nan)])
+        chosen = slice(-rows % step, None, step)
+        for name, column in list(columns.items()):
+            if not (found := find_column(name, names)) and not block.sparse and not spec.columns:
+                if name in named or any(find_column(one, [name]) for one in named):
+                    raise FedrhbError(
+                        f"{block.file} has no column {listing([name])}; it has {listing(names, 30)}"
+                    )
+                passing.add(f"no column {listing([name])}, so it is left out everywhere", block.file)
+                del columns[name]
+                continue
+            cells = block.columns[found[0]] if found else [""] * len(block.lines)
+            column.sample += cells[chosen]
+            column.sampled.append(read_numbers(cells[chosen], block.decimal)[0])
+            if not rows:
+                column.head = read_numbers(cells[:_HEAD], block.decimal)[0]
+            # Half a label is no class.
+            if len(column.distinct) <= 2 * limits.CLASSES and (finished or rows < 20):
+                column.distinct.update(dict.fromkeys(cells))
+        if not columns:
+            raise FedrhbError(f"{block.file} shares no column with {files[0].name}")
+        rows += len(block.lines)
+        while rows // step > max(1000, _SAMPLE_CELLS // len(columns)):
+            step *= 2
+            for column in columns.values():
+                column.sample, column.sampled = column.sample[::2], [np.concatenate(column.sampled)[::2]]
+    if not rows:
+        raise FedrhbError(f"there are no rows in {listing(map(str, paths), 3)}")
+    return Survey(columns, rows, files, [*(file.notes for file in files), passing])
+
+
+def _blocks(files: Sequence[TextFile], notes: Notes) -> Iterator[tuple[Block, bool]]:
+    for file in files:
+        yield from ((block, True) for block in file.blocks())
+        if last := file.last_line(notes):
+            yield last, False
+
+
+def _names(block: Block, known: tuple[str, ...]) -> tuple[str, ...]:
+    if block.headed or not known:
+        return block.names
+    if len(known) != len(block.names):
+        raise FedrhbError(
+            f"{block.file} has no header and {len(block.names)} columns, where the job has {len(known)}"
+        )
+    return known

@@ -11,3 +11,7 @@ class Refusal(FedrhbError):
 
 class Diverged(FedrhbError):
     """Training gave values that are not finite."""
+
+
+class InUse(FedrhbError):
+    """Another process holds a state folder."""

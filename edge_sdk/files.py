@@ -1,9 +1,11 @@
 """Writes that survive a power cut."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from edge_sdk.errors import FedrhbError
+from edge_sdk.errors import FedrhbError, InUse
 
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
@@ -24,3 +26,16 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise FedrhbError(f"cannot write {path}: {error.strerror}; what it held is unchanged") from error
+
+
+@contextmanager
+def sole_use_of(folder: Path, wait_s: float = 1.0) -> Iterator[None]:
+    """The system frees the lock when its holder dies, however it dies."""
+    import filelock
+
+    try:
+        lock = filelock.FileLock(folder / "lock").acquire(timeout=wait_s)
+    except filelock.Timeout as error:
+        raise InUse(f"{folder} is in use by another fedrhb process") from error
+    with lock:
+        yield

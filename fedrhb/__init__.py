@@ -1,1 +1,27 @@
-"""Federated learning for gateways on thin links."""
+"""Federated learning for gateways on thin links. Each name loads its part when first used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from edge_sdk.errors import FedrhbError
+
+if TYPE_CHECKING:
+    from edge_sdk.predictor import Predictor
+
+    from edge_sdk.device.runtime import Device
+    from edge_sdk.job_file import load_job
+    from fedrhb.api import simulate
+
+__all__ = ["Device", "FedrhbError", "Predictor", "load_job", "simulate"]
+_HOMES = {
+    "Device": "edge_sdk.device.runtime",
+    "Predictor": "edge_sdk.predictor",
+    "load_job": "edge_sdk.job_file",
+    "simulate": "fedrhb.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedrhb' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

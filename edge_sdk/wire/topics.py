@@ -40,6 +40,9 @@ class Topics:
     def status(self) -> str:
         return f"{ROOT}/{self.job}/status"
 
+    def client_id(self, device: str) -> str:
+        return f"{self.job}.{device}"
+
     def up(self, device: str) -> str:
         return f"{ROOT}/{self.job}/u/{device}"
 

@@ -1,0 +1,58 @@
+"""The daily byte budget. Each side meters what it sends, against its own share."""
+
+import math
+
+import msgspec
+
+from edge_sdk.job import Job
+from edge_sdk.mqtt.sizes import PING_BYTES, PUBACK_BYTES, publish_bytes
+
+DAY_S = 86_400
+KEEPALIVE_S = 60
+DEVICE_SHARE, BROADCAST_SHARE, REPLY_SHARE = 0.5, 0.35, 0.15
+FRAMING_BYTES = 220
+"""No frame takes more beyond its content, whatever the names of job and device."""
+
+
+def cost(topic: str, frame: bytes) -> int:
+    return publish_bytes(topic, len(frame)) + PUBACK_BYTES
+
+
+def limit_of(job: Job, share: float) -> float:
+    """Keepalive pings come off the top, since nobody can hold them back."""
+    if job.fleet.daily_bytes is None:
+        return math.inf
+    return share * (job.fleet.daily_bytes - 2 * PING_BYTES * (DAY_S // KEEPALIVE_S + 1))
+
+
+class Ledger(msgspec.Struct, array_like=True):
+    """Bytes by the hour of running time. Wall clocks cannot be trusted, so downtime earns nothing."""
+
+    hours: dict[int, int] = {}
+
+    def left(self, limit: float, clock: float) -> float:
+        # 25 hourly buckets cover any 24 hours, wherever they start.
+        return limit - sum(spent for hour, spent in self.hours.items() if hour >= clock // 3600 - 24)
+
+    def spend(self, size: int, limit: float, clock: float) -> bool:
+        """Books the bytes, unless they would pass the limit."""
+        if limit < math.inf and size > self.left(limit, clock):
+            return False
+        hour = int(clock // 3600)
+        if hour not in self.hours:
+            self.hours = {past: spent for past, spent in self.hours.items() if past >= hour - 24}
+        self.hours[hour] = self.hours.get(hour, 0) + size
+        return True
+
+    def allowance(self, job: Job, share: float, clock: float, round_: int, every_s: float) -> int | None:
+        """The most that this turn's payload may take, leaving the turns to come their part."""
+        if job.fleet.daily_bytes is None:
+            return None
+        turns = DAY_S / max(every_s, 60) if job.fleet.mode == "continuous" else 100
+        if job.rounds is not None:
+            turns = min(turns, job.rounds - round_ + 1)
+        left = self.left(limit_of(job, share), clock)
+        spare = left - max(min(left / 2, turns * FRAMING_BYTES), 2 * FRAMING_BYTES)
+        # Most turns are silent, so one that speaks may take several turns' worth.
+        payload = spare / max(1, turns / 4)
+        return max(0, int(payload / (1 + FRAMING_BYTES / job.fleet.part_bytes)))

@@ -1,0 +1,356 @@
+"""The device as a state machine. Events and the time go in; files to write and messages to publish come out.
+
+A driver calls `receive` for all that has arrived, then `work`, then `drain`; it writes the files before
+it publishes, and comes back by `wake_at`.
+"""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from edge_sdk import budget, stored
+from edge_sdk.arrays import restore_arrays, store_arrays, weights_to_bytes
+from edge_sdk.basics import Floats
+from edge_sdk.bundle import is_sampled
+from edge_sdk.device.channel import Channel
+from edge_sdk.device.learner import Learner
+from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Saved
+from edge_sdk.device.workshop import Kit, Workshop
+from edge_sdk.enrolment import Identity
+from edge_sdk.errors import Refusal
+from edge_sdk.job import FleetSpec
+from edge_sdk.wire import seal
+from edge_sdk.wire.messages import (
+    Ack,
+    Briefing,
+    Hello,
+    Poll,
+    Profile,
+    Report,
+    SignedBundle,
+    Snapshot,
+    Steps,
+    Welcome,
+)
+from edge_sdk.wire.topics import Publish
+
+log = logging.getLogger("fedrhb.device")
+
+_HELLOS_BETWEEN_SAVES = 64
+_FAREWELL_TRIES = 3
+
+
+class Actions(NamedTuple):
+    files: Mapping[str, bytes]
+    publishes: list[Publish]
+
+
+def _differs(told: Profile, now: Profile) -> bool:
+    pairs = zip(msgspec.structs.astuple(told), msgspec.structs.astuple(now), strict=True)
+    return any(abs(old - new) > 0.3 * old for old, new in pairs)
+
+
+class DeviceCore:
+    def __init__(
+        self,
+        identity: Identity,
+        learner: Learner,
+        workshop: Workshop,
+        holdings: Holdings | None = None,
+        retry_s: float = 5.0,
+    ) -> None:
+        """Without `holdings`, nothing is stored. `retry_s` serves until the bundle brings the job's own."""
+        self.identity, self.learner, self._workshop = identity, learner, workshop
+        self._keeps_files = holdings is not None
+        holdings = holdings or Holdings()
+        self.channel = Channel(identity, holdings.meter, retry_s)
+        self.progress = holdings.progress_of(identity)
+        self.progress.hellos += _HELLOS_BETWEEN_SAVES
+        self.fleet = FleetSpec(retry_s=retry_s)
+        self.profile = self._told_profile = Profile()
+        self.probe_bytes = 0
+        self.kit: Kit | None = None
+        self.briefing = holdings.briefing
+        self.model: Floats | None = None
+        self.last_report: Report | None = self.progress.notice or self.progress.outbox
+        self.connected = self.welcomed = self.done = False
+        self.refusals = 0
+        self._files: dict[str, bytes] = {}
+        self._unsaved = True
+        self._latest_round = 0
+        self._trusts_model = self._bundle_is_current = True
+        self._hello: Hello | None = None
+        self._hello_due = self._shared_sums = False
+        self._serial_at_hello = self._unanswered = 0
+        self._last_poll = (0, 0)
+        self._retry_at = self._heartbeat_at = math.inf
+        self._train_at = -math.inf
+        if holdings.bundle:
+            kit = self._open(holdings.bundle)
+            if holdings.saved and holdings.saved.model:
+                self.model = kit.weights(holdings.saved.model)
+                learner.memory = restore_arrays(holdings.saved.memory)
+
+    @property
+    def finished(self) -> bool:
+        rounds = self.kit.job.rounds if self.kit else None
+        return rounds is not None and self.progress.round > rounds and not self._behind
+
+    @property
+    def wake_at(self) -> float:
+        train_at = self._train_at if self.fleet.mode == "continuous" and self._can_train else math.inf
+        return min(self._retry_at, self._heartbeat_at, self.channel.assembler.wake_at, train_at)
+
+    @property
+    def waiting_for(self) -> str:
+        waits = (
+            (self.done, "nothing: the job has finished"),
+            (self.channel.over_budget, "the daily byte budget to free up"),
+            (not self.connected, "the broker"),
+            (not self.welcomed, "the aggregator to answer (is it running, and is this device enrolled?)"),
+            (self.kit is None or not self._bundle_is_current, "the bundle"),
+            (self.briefing is None and not self._shared_sums, "enough rows of data"),
+            (self.briefing is None, "the aggregator to start round 1"),
+            (self._behind, "the newest model"),
+            (self.progress.outbox is not None, "the aggregator to store its update"),
+            (self.fleet.mode == "continuous", "its next turn to train"),
+        )
+        return next((text for applies, text in waits if applies), "the next round")
+
+    def on_connected(self) -> None:
+        self.connected = self._hello_due = True
+        self._unanswered = 0
+        self.channel.assembler.reconnected()
+
+    def on_disconnected(self) -> None:
+        self.connected = self.welcomed = False
+
+    def receive(self, topic: str, frame: bytes, now: float) -> None:
+        try:
+            match self.channel.receive(topic, frame, now):
+                case Steps() as steps:
+                    self._on_steps(steps)
+                case Ack() as ack:
+                    self._on_ack(ack)
+                case Welcome() as welcome:
+                    self._on_welcome(welcome)
+                case Poll(start, number) if (start, number) > self._last_poll:
+                    self._last_poll, self._hello_due = (start, number), True
+                case SignedBundle() as bundle:
+                    self._on_bundle(bundle)
+                case Briefing() as briefing:
+                    self._on_briefing(briefing)
+                case Snapshot() as snapshot:
+                    self._on_snapshot(snapshot)
+        except Refusal as refusal:
+            self.refusals += 1
+            if self.refusals.bit_count() == 1:  # ever more rarely, so that a flood cannot fill the log
+                log.warning("refused a message (%d so far): %s", self.refusals, refusal)
+
+    def work(self, now: float) -> bool:
+        """Takes a turn if one is due. This is the only call that takes long."""
+        kit, progress = self.kit, self.progress
+        if not (kit and self.briefing and self.model is not None and self.turn_is_due(now)):
+            return False
+        self.channel.tick(now)
+        meter, every_s = self.channel.meter, self.fleet.train_every_s
+        allowance = meter.ledger.allowance(kit.job, budget.DEVICE_SHARE, meter.clock, progress.round, every_s)
+        report = self.learner.take_turn(
+            kit, self.briefing, self.model, progress, self.profile, 0 if progress.outbox else allowance
+        )
+        if _differs(self._told_profile, self.profile):
+            report = msgspec.structs.replace(report, profile=self.profile)
+            self._told_profile = self.profile
+        if report.update is None:
+            progress.notice = report
+        else:
+            progress.outbox, progress.notice, progress.uploaded_in = report, None, progress.round
+        progress.answered, self.last_report = progress.round, report
+        self._train_at = now + every_s
+        self._unsaved = True
+        self.channel.send(report)
+        return True
+
+    def drain(self, now: float) -> Actions:
+        self.channel.tick(now)
+        self._keep_in_touch(now)
+        publishes = self.channel.drain(now, self.connected)
+        if publishes:
+            self._heartbeat_at = now + self.fleet.heartbeat_s
+        return Actions(self.files_to_write(spent=bool(publishes)), publishes)
+
+    def files_to_write(self, *, spent: bool = False, stopping: bool = False) -> Mapping[str, bytes]:
+        """State is written once a turn. A newer model alone can wait, being cheap to fetch again."""
+        files, self._files = self._files, {}
+        if not self._keeps_files:
+            return {}
+        if self._unsaved or stopping:
+            model = None if self.model is None else weights_to_bytes(self.model)
+            files[STATE] = stored.pack(Saved(self.progress, model, store_arrays(self.learner.memory)))
+            self._unsaved = False
+        if self.channel.metered and (spent or stopping):
+            files[METER] = stored.pack(self.channel.meter)
+        return files
+
+    @property
+    def _behind(self) -> bool:
+        return self.progress.round < self._latest_round or not self._trusts_model
+
+    @property
+    def _can_train(self) -> bool:
+        ready = self.kit is not None and self.briefing is not None and self._bundle_is_current
+        # A device that has never heard its serial from the aggregator could repeat one.
+        knows_serial = self.welcomed or self.progress.serial > 0
+        return ready and knows_serial and not self.finished and not (self._behind and self.connected)
+
+    def turn_is_due(self, now: float) -> bool:
+        if not (self.kit and self._can_train):
+            return False
+        if self.fleet.mode == "continuous":
+            return now >= self._train_at and (self.welcomed or not self.connected or self._unanswered > 1)
+        progress = self.progress
+        unanswered = progress.answered < progress.round == self._latest_round and progress.outbox is None
+        return unanswered and is_sampled(self.kit.job, self.identity.name, progress.round)
+
+    @property
+    def _expects_something(self) -> bool:
+        lacks_setup = self.kit is None or not self._bundle_is_current
+        lacks_briefing = self.briefing is None and (self._latest_round > 0 or not self._shared_sums)
+        waits = self._hello is not None or self.progress.outbox is not None or self._behind
+        return not self.done and (lacks_setup or lacks_briefing or waits)
+
+    def _keep_in_touch(self, now: float) -> None:
+        if not self.connected:
+            self._retry_at = self._heartbeat_at = math.inf
+            return
+        if self.channel.moved or not self._expects_something:
+            self.channel.moved, self._retry_at, self._unanswered = False, math.inf, 0
+        if self._hello_due or now >= min(self._retry_at, self._heartbeat_at):
+            if self.finished and self._unanswered >= _FAREWELL_TRIES:
+                self.done = True  # the aggregator has finished too, and gone
+                return
+            self._say_hello()
+            self._retry_at, self._heartbeat_at = math.inf, now + self.fleet.heartbeat_s
+        if self._expects_something and self._retry_at == math.inf:
+            patience = self.fleet.retry_s * 2 ** min(max(self._unanswered - 1, 0), 20)
+            self._retry_at = now + min(patience, self.fleet.heartbeat_s)
+
+    def _say_hello(self) -> None:
+        kit, progress = self.kit, self.progress
+        sums = self.learner.sums(kit) if kit and self.briefing is None else None
+        tally = None
+        if kit and self.briefing and self.model is not None and self.finished:
+            self.learner.forget_tally()
+            tally = self.learner.tally(kit, self.briefing, self.model)
+        progress.hellos += 1
+        self._hello = Hello(
+            progress.hellos,
+            self.channel.link,
+            kit.id if kit else b"",
+            self.briefing is not None,
+            progress.round if self._trusts_model else 0,
+            self.profile,
+            self.probe_bytes,
+            tally,
+            sums,
+        )
+        self.channel.send(self._hello)
+        self._told_profile, self.probe_bytes = self.profile, 0
+        self._serial_at_hello, self._hello_due = progress.serial, False
+        self._unanswered += 1
+        if self._unanswered == 5 and progress.outbox:
+            log.warning(
+                "the update is still not stored: the aggregator may be down, or the broker may drop it "
+                "for its ACL or its message size limit (then lower fleet.part_bytes)"
+            )
+
+    def _on_welcome(self, welcome: Welcome) -> None:
+        hello, progress = self._hello, self.progress
+        if hello is None or welcome.link != self.channel.link or welcome.hello < hello.number:
+            return
+        if not welcome.accepted:
+            if welcome.hello > hello.number or not self.welcomed:
+                progress.hellos, self._hello_due = welcome.hello, True
+            return
+        self._hello, self.welcomed = None, True
+        self._shared_sums = hello.sums is not None
+        self._bundle_is_current = self.kit is not None and welcome.bundle == self.kit.id
+        self._latest_round = max(self._latest_round, welcome.round)
+        progress.serial = max(progress.serial, welcome.serial)
+        progress.answered = max(progress.answered, welcome.answered)
+        self._on_ack(Ack(welcome.stored))
+        for report, seen in ((progress.outbox, welcome.stored), (progress.notice, welcome.serial)):
+            if report and seen < report.serial <= self._serial_at_hello:
+                self.channel.send(report, again=True)
+        self.done = self.finished and self._bundle_is_current and hello.round == progress.round
+
+    def _on_ack(self, ack: Ack) -> None:
+        outbox = self.progress.outbox
+        if outbox and ack.serial >= outbox.serial:
+            self.progress.outbox = None
+            self.channel.forget_sent()
+            if ack.refusal:
+                self.learner.error = f"the aggregator refused the update: {ack.refusal}"
+                log.warning("%s", self.learner.error)
+
+    def _on_bundle(self, bundle: SignedBundle) -> None:
+        if self.kit and self._bundle_is_current:
+            return
+        seal.verify(self.identity.aggregator_public_key, seal.BUNDLE, bundle.content, bundle.signature)
+        self._open(bundle.content)
+        self._files[BUNDLE] = bundle.content
+        self._bundle_is_current = self._hello_due = True
+        self._unanswered = 0
+
+    def _open(self, content: bytes) -> Kit:
+        kit = self.kit = self._workshop.open(content)
+        self.fleet = kit.job.fleet
+        self.channel.follow(kit.job)
+        if self.model is None:
+            self.model, self.progress.round = kit.setting.initial, max(self.progress.round, 1)
+        return kit
+
+    def _on_briefing(self, briefing: Briefing) -> None:
+        self._latest_round = max(self._latest_round, 1)
+        if self.kit and self.briefing is None:
+            self.briefing = self.kit.one_copy_of(briefing)
+            if self._keeps_files:
+                self._files[BRIEFING] = stored.pack(briefing)
+
+    def _on_steps(self, message: Steps) -> None:
+        progress, was_behind = self.progress, self._behind
+        for step in message.steps:
+            self._latest_round = max(self._latest_round, step.round)
+            if (
+                self.kit
+                and self.model is not None
+                and self._trusts_model
+                and step.round == progress.round + 1
+            ):
+                try:
+                    self.model = self.kit.advance(self.model, step)
+                except Refusal:
+                    self._trusts_model, self._hello_due = False, True
+                    raise
+                progress.round, progress.advice = step.round, step.advice
+                self._on_new_model()
+        self._hello_due |= self._behind and not was_behind and self._hello is None
+
+    def _on_snapshot(self, snapshot: Snapshot) -> None:
+        progress = self.progress
+        self._latest_round = max(self._latest_round, snapshot.round)
+        if self.kit is None or snapshot.round < progress.round + self._trusts_model:
+            return
+        self.model, self._trusts_model = self.kit.weights(snapshot.weights), True
+        progress.round, progress.advice = snapshot.round, snapshot.advice
+        if snapshot.rolled_back_at > progress.rolled_back_at:
+            progress.rolled_back_at, self.learner.memory, self._unsaved = snapshot.rolled_back_at, {}, True
+        self._on_new_model()
+
+    def _on_new_model(self) -> None:
+        if self.finished:
+            self._hello_due = self._unsaved = True
+            self._unanswered = 0

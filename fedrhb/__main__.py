@@ -1,0 +1,7 @@
+"""`python -m fedrhb`."""
+
+import sys
+
+from fedrhb.cli import main
+
+sys.exit(main())

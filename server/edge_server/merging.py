@@ -1,0 +1,122 @@
+"""From stored updates to a released model."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+from edge_sdk import budget
+from edge_sdk.arrays import StoredArray, restore_arrays, store_arrays
+from edge_sdk.basics import Floats
+from edge_sdk.device.learner import resources
+from edge_sdk.job import Job
+from edge_sdk.policy import contract
+from edge_sdk.policy.contract import Contribution, Merge, Rules
+from edge_server.course import Course
+from edge_server.judge import Judge
+from edge_server.roster import Member, Roster
+from edge_server.store import Store
+
+log = logging.getLogger("fedrhb.server")
+
+WITHHELD = "version withheld for testing much worse"
+_PENDING_A_DEVICE = 2
+"""A late update and one on time."""
+_LOSSES_REMEMBERED = 10
+
+
+class Release(NamedTuple):
+    model: Floats
+    change: bytes
+    advice: bytes
+    passed: bool = True
+
+
+class Merger:
+    def __init__(self, job: Job, rules: Rules, store: Store, roster: Roster, course: Course) -> None:
+        self._job, self._rules, self._roster, self._course = job, rules, roster, course
+        self._updates = store.by_name("updates", bytes)
+        self._facts = store.by_name("facts", dict[str, StoredArray])
+        self._memory = restore_arrays(self._facts.get("memory") or {})
+        self.pending: defaultdict[str, list[str]] = defaultdict(list)
+        """Each sender's keys in the table of updates."""
+        for key in self._updates.sorted_keys():
+            self.pending[key.partition("/")[0]].append(key)
+
+    def has_room_for(self, name: str) -> bool:
+        return len(self.pending.get(name, ())) < _PENDING_A_DEVICE
+
+    def add(self, name: str, round_: int, serial: int, update: bytes) -> None:
+        self._rules.check(update)
+        key = f"{name}/{round_:015}/{serial:015}"
+        self._updates[key] = update
+        self.pending[name].append(key)
+
+    def drop(self, name: str) -> None:
+        for key in self.pending.pop(name, ()):
+            self._updates.remove(key)
+
+    def forget(self) -> None:
+        self._clear_updates()
+        self._remember({})
+        self._course.recent_losses.clear()
+
+    def merge(self, model: Floats, counted: Iterable[str], judge: Judge) -> Release:
+        course, members = self._course, self._roster.members
+        names = sorted({*counted, *self.pending})
+        if not names:
+            return Release(model, b"", course.advice)
+        merge = Merge(
+            round=course.round,
+            model=model,
+            members={name: self._claims(members[name]) for name in names},
+            contributions=[
+                Contribution(
+                    name, course.round - int(key.split("/")[1]), partial(self._updates.__getitem__, key)
+                )
+                for name in sorted(self.pending)
+                for key in reversed(self.pending[name])
+            ],
+            max_bytes=course.broadcasts.allowance(
+                self._job, budget.BROADCAST_SHARE, course.clock, course.round, self._job.fleet.merge_every_s
+            ),
+            own_loss=judge.loss if judge.has_own_rows else None,
+        )
+        memory = dict(self._memory)
+        merged = self._rules.merge(merge, memory)
+        for name, weight in merged.weights.items():
+            members[name].weight = weight
+        for name, remark in merged.remarks.items():
+            members[name].error = remark
+        self._clear_updates()
+        candidate = self._rules.apply(model, merged.change) if merged.change else model
+        if merged.change and not self._passes(candidate, model, judge):
+            course.count_refusal(WITHHELD)
+            return Release(model, b"", merged.advice, passed=False)
+        self._remember(memory)
+        return Release(candidate, merged.change, merged.advice)
+
+    def _passes(self, candidate: Floats, model: Floats, judge: Judge) -> bool:
+        """Judged against the best recent version, so that small steps cannot add up to a wreck."""
+        recent = self._course.recent_losses or [judge.loss(model)]
+        loss = judge.loss(candidate)
+        if not loss <= 2 * min(recent) + 0.25:
+            log.warning(
+                "round %d is not released: loss %.3g against %.3g", self._course.round, loss, min(recent)
+            )
+            return False
+        self._course.recent_losses = [*recent, loss][-_LOSSES_REMEMBERED:]
+        return True
+
+    def _clear_updates(self) -> None:
+        self._updates.clear()
+        self.pending.clear()
+
+    def _remember(self, memory: contract.Memory) -> None:
+        self._memory = memory
+        self._facts["memory"] = store_arrays(memory)
+
+    def _claims(self, member: Member) -> contract.Member:
+        score = 1.0 if member.score is None else member.score
+        return contract.Member(member.samples, score, *resources(member.profile, self._job))

@@ -1,0 +1,196 @@
+"""The aggregator's end of the wire: seals, parts, limits, and the count of every byte a device pays for."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from edge_sdk import budget, limits
+from edge_sdk.bundle import Bundle
+from edge_sdk.device.channel import blank_will, subscriptions_of
+from edge_sdk.errors import Refusal
+from edge_sdk.mqtt.sizes import PING_BYTES, PUBACK_BYTES, connect_bytes, publish_bytes
+from edge_sdk.wire import messages
+from edge_sdk.wire.messages import FromDevice, Message, Offer, Part, Want
+from edge_sdk.wire.parts import Assembler, Parcel
+from edge_sdk.wire.seal import seal, seal_broadcast, unseal
+from edge_sdk.wire.topics import Publish, Topics
+from edge_server.course import Course
+from edge_server.keys import Keys
+from edge_server.roster import Member, Roster
+
+_LETTERS_UP_TO_DEVICES, _LETTERS_UP_TO_BYTES = 200, 8_192
+"""Within these, news goes to each device under its own key, which spares it the 64-byte signature."""
+_PARCELS_KEPT = 16
+_ASSEMBLY_BYTES = 2**30
+
+
+@dataclass
+class _Peer:
+    key: bytes
+    assembler: Assembler
+    last_frame_at: float
+    allowance: float = 2 * limits.MESSAGES_A_SECOND
+    allowance_at: float = 0.0
+    pushed: list[bytes] = field(default_factory=list)
+
+
+class Post:
+    def __init__(self, bundle: Bundle, keys: Keys, roster: Roster, course: Course) -> None:
+        self._job, self._keys, self._roster, self._course = bundle.job, keys, roster, course
+        self.topics = Topics(bundle.job.name)
+        self.metered = bundle.job.fleet.daily_bytes is not None
+        self._up_prefix = self.topics.up("")
+        self._model_bytes = 4 * bundle.model.parameters
+        self._largest = min(2 * self._model_bytes + 8 * 2**20, limits.MESSAGE_BYTES)
+        self._peers: dict[str, _Peer] = {}
+        self._assembling: dict[str, int] = {}
+        self._assembling_bytes = 0
+        self._parcels: OrderedDict[bytes, Parcel] = OrderedDict()
+        self._outgoing: list[Publish] = []
+
+    def parcel(self, message: Message, *, setup: bool = False) -> Parcel:
+        return Parcel(message, self._job.fleet.part_bytes, setup=setup)
+
+    def receive(self, topic: str, frame: bytes) -> tuple[Member, FromDevice | None]:
+        """The sender, and the message that this frame completes, if any. Raises Refusal."""
+        member = self._roster.members.get(topic.removeprefix(self._up_prefix))
+        if member is None:
+            raise Refusal("sender is not enrolled")
+        peer = self._peer(member)
+        content = unseal(peer.key, topic, frame)
+        self._limit_rate(peer)
+        self.count(member, publish_bytes(topic, len(frame)), PUBACK_BYTES)
+        message = messages.from_device(content)
+        if isinstance(message, Want):
+            if parcel := self._parcels.get(message.parcel):
+                self._parcels.move_to_end(message.parcel)
+                self._deliver(member, parcel.answer(message), setup=parcel.setup)
+            return member, None
+        if isinstance(message, Part | Offer):
+            return member, self._assemble(member, peer, message)
+        return member, message
+
+    def send(self, member: Member, message: Message | Parcel) -> None:
+        parcel = message if isinstance(message, Parcel) else self.parcel(message)
+        again = False
+        if parcel.count > 1:
+            peer = self._peer(member)
+            again, peer.pushed = parcel.name in peer.pushed, [*peer.pushed[-3:], parcel.name]
+            self._keep(parcel)
+        self._deliver(member, parcel.opening(again=again), setup=parcel.setup)
+
+    def broadcast(self, parcel: Parcel, *, signed: bool = False) -> None:
+        """`signed` also reaches devices that are not known to be online."""
+        listeners = [member for member in self._roster if member.online]
+        self._keep(parcel)
+        # Under a budget nothing is left to pull, so that the cost is known now.
+        contents = parcel.opening(whole=self.metered)
+        if self.metered and not parcel.setup:
+            limit = budget.limit_of(self._job, budget.BROADCAST_SHARE)
+            size = sum(len(content) + budget.FRAMING_BYTES for content in contents)
+            if not self._course.broadcasts.spend(size, limit, self._course.clock):
+                return
+        few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
+        if few and not signed:
+            for member in listeners:
+                self._deliver(member, contents, setup=parcel.setup, paid=True)
+            return
+        topic = self.topics.everyone
+        frames = [seal_broadcast(self._keys.signer, self._keys.fleet_key, topic, each) for each in contents]
+        self._outgoing += [Publish(topic, frame) for frame in frames]
+        size = sum(publish_bytes(topic, len(frame)) for frame in frames)
+        for member in listeners:
+            self.count(member, PUBACK_BYTES * len(frames), size, setup=parcel.setup)
+
+    @property
+    def can_broadcast(self) -> bool:
+        limit = budget.limit_of(self._job, budget.BROADCAST_SHARE)
+        return self._course.broadcasts.left(limit, self._course.clock) > 2 * budget.FRAMING_BYTES
+
+    def count(self, member: Member, up: int, down: int, *, setup: bool = False) -> None:
+        course, peer = self._course, self._peer(member)
+        pings = PING_BYTES * int((course.clock - peer.last_frame_at) // budget.KEEPALIVE_S) * member.online
+        peer.last_frame_at = course.clock
+        set_up, down = (down, 0) if setup else (0, down)
+        for totals in (member, course):
+            totals.bytes_up += up + pings
+            totals.bytes_down += down + pings
+            totals.bytes_setup += set_up
+        self._roster.touch(member)
+
+    def count_connection(self, member: Member) -> None:
+        will = blank_will(self.topics, member.name)
+        subscriptions = subscriptions_of(self.topics, member.name)
+        self.count(member, *connect_bytes(self.topics.client_id(member.name), will, subscriptions))
+        self._peer(member).assembler.reconnected()
+
+    def count_fedavg(self, models: int) -> None:
+        parts = math.ceil(self._model_bytes / self._job.fleet.part_bytes)
+        self._course.bytes_fedavg += models * (self._model_bytes + 100 * parts)
+
+    def chase_stalled(self) -> None:
+        for name in self._assembling:
+            member = self._roster.members[name]
+            for want in self._peers[name].assembler.overdue(self._course.clock) if member.online else ():
+                self.send(member, want)
+
+    def forget(self, name: str) -> None:
+        self._peers.pop(name, None)
+        self._assembling_bytes -= self._assembling.pop(name, 0)
+
+    @property
+    def has_outgoing(self) -> bool:
+        return bool(self._outgoing)
+
+    def drain(self) -> list[Publish]:
+        outgoing, self._outgoing = self._outgoing, []
+        return outgoing
+
+    def _peer(self, member: Member) -> _Peer:
+        if member.name not in self._peers:
+            key = self._keys.device_key(member.name, member.salt)
+            assembler = Assembler(self._largest, self._job.fleet.retry_s)
+            self._peers[member.name] = _Peer(key, assembler, self._course.clock)
+        return self._peers[member.name]
+
+    def _limit_rate(self, peer: _Peer) -> None:
+        earned = (self._course.clock - peer.allowance_at) * limits.MESSAGES_A_SECOND
+        peer.allowance = min(peer.allowance + earned, 2 * limits.MESSAGES_A_SECOND)
+        peer.allowance_at = self._course.clock
+        if peer.allowance < 1:
+            raise Refusal("too many messages a second")
+        peer.allowance -= 1
+
+    def _assemble(self, member: Member, peer: _Peer, piece: Part | Offer) -> FromDevice | None:
+        try:
+            result = peer.assembler.take(piece, self._course.clock)
+        finally:
+            self._assembling_bytes -= self._assembling.pop(member.name, 0)
+            if held := peer.assembler.held_bytes:
+                self._assembling[member.name] = held
+                self._assembling_bytes += held
+        while self._assembling_bytes > _ASSEMBLY_BYTES:
+            self.forget(next(iter(self._assembling)))  # it is offered again, since it was not acknowledged
+        if isinstance(result, Want):
+            self.send(member, result)
+        return messages.from_device(result) if isinstance(result, bytes) else None
+
+    def _keep(self, parcel: Parcel) -> None:
+        if parcel.count == 1:
+            return
+        self._parcels[parcel.name] = parcel
+        self._parcels.move_to_end(parcel.name)
+        if len(self._parcels) > _PARCELS_KEPT:
+            self._parcels.popitem(last=False)
+
+    def _deliver(self, member: Member, contents: list[bytes], *, setup: bool, paid: bool = False) -> None:
+        topic, key = self.topics.down(member.name), self._peer(member).key
+        for content in contents:
+            frame = seal(key, topic, content)
+            if self.metered and not (setup or paid):
+                member.replies = member.replies or budget.Ledger()
+                limit = budget.limit_of(self._job, budget.REPLY_SHARE)
+                if not member.replies.spend(budget.cost(topic, frame), limit, self._course.clock):
+                    return
+            self._outgoing.append(Publish(topic, frame))
+            self.count(member, PUBACK_BYTES, publish_bytes(topic, len(frame)), setup=setup)

@@ -1,0 +1,27 @@
+"""From a job to its folder."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edge_models.build import compile_model
+from edge_sdk.bundle import Bundle
+from edge_sdk.data.schema import Schema
+from edge_sdk.data.spec import DataSpec
+from edge_sdk.job import Job, SimulationSpec
+from edge_sdk.model.spec import ModelSpec
+from edge_sdk.policy.table import check_policy
+from edge_server.folder import JobFolder
+
+
+def build(job: Job, schema: Schema, path: Path) -> JobFolder:
+    check_policy(job.policy)
+    model = compile_model(job.model, job.train, schema.task, schema.input_shape, schema.outputs, job.seed)
+    for_devices = replace(
+        job,
+        data=DataSpec(),
+        model=ModelSpec(),
+        policy=replace(job.policy, name=Path(job.policy.name).name),
+        simulation=SimulationSpec(),
+    )
+    return JobFolder.write(path, job, Bundle(for_devices, schema, model))

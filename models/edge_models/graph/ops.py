@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from edge_models.graph.value import BOOL, FLOAT, INT, Shape, Unsupported, Value, split_batch, varies
 
+_SHORT_AXIS = 256
 Operand = Value | float
 Pullback = Callable[[Value], Sequence[Value | None]]
 
@@ -259,12 +260,28 @@ def take(x: Value, axis: int, indices: Value) -> Value:
         return _beneath(x, axis, lambda base, place: take(base, place, indices))
 
     def pullback(g: Value) -> list[Value]:
-        rows = move_axis(reshape(g, resized(x.shape, axis, indices.size)), axis, 0)
-        zeros = full((x.shape[axis], *rows.shape[1:]), 0)
-        targets = reshape(indices, (-1, 1))
-        return [move_axis(node("ScatterND", [zeros, targets, rows], zeros.shape, reduction="add"), 0, axis)]
+        g, size = reshape(g, resized(x.shape, axis, indices.size)), x.shape[axis]
+        targets = elementwise("Mod", [reshape(indices, (-1,)), size])
+        if size <= _SHORT_AXIS:
+            return [along(mask("Equal", unsqueeze(arange(size), 1), targets), g, axis)]
+        return [scatter(expand(reshape(targets, (-1, *[1] * (x.rank - axis - 1))), g.shape), g, axis, x.shape)]
 
     return node("Gather", [x, indices], resized(x.shape, axis, *indices.shape), pullback, axis=axis)
+
+
+def scatter(indices: Value, x: Value, axis: int, shape: Shape) -> Value:
+    """Adds `x` into zeros. ScatterND would race on repeated indices when it has several threads."""
+    return node("ScatterElements", [full(shape, 0), indices, x], shape, axis=axis, reduction="add")
+
+
+def flip(x: Value, axis: int) -> Value:
+    return take(x, axis, sub(x.shape[axis] - 1, arange(x.shape[axis])))
+
+
+def arange(count: int) -> Value:
+    if count <= 8:
+        return constant(np.arange(count), INT)
+    return node("Range", [lift(bound, INT) for bound in (0, count, 1)], (count,))
 
 
 # Element by element
@@ -435,3 +452,15 @@ def _matmul_rows(a: Value, b: Value, bias: Value | None) -> Value:
     rows = transpose(a, order)
     product = matmul(reshape(rows, (-1, a.shape[-1])), b, bias)
     return transpose(reshape(product, resized(rows.shape, -1, b.shape[-1])), inverse(order))
+
+
+def along(matrix: Value, x: Value, axis: int) -> Value:
+    """Multiplies one axis of `x` by a matrix, keeping the layout."""
+    base, places = stored(x)
+    axis = places[axis]
+    outer, inner = math.prod(base.shape[:axis]), math.prod(base.shape[axis + 1 :])
+    if inner < 8:
+        product = swap(matmul(swap(reshape(base, (outer, base.shape[axis], inner))), swap(matrix)))
+    else:
+        product = matmul(matrix, reshape(base, (outer, base.shape[axis], inner)))
+    return transpose(reshape(product, resized(base.shape, axis, matrix.shape[0])), places)

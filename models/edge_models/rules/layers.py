@@ -1,6 +1,6 @@
 """Rules for layers."""
 
-from edge_models.graph import convolution, functions, ops
+from edge_models.graph import convolution, functions, ops, pooling
 from edge_models.graph.convolution import Convolution, Window
 from edge_models.rules.table import rule
 import numpy as np
@@ -10,7 +10,7 @@ rule("relu")(lambda c, x: functions.relu(x))
 rule("flatten", "view", "reshape", "unflatten", "unsqueeze")(lambda c, x, *_: ops.reshape(x, c.shape))
 rule("linear")(lambda c, x, w, b: ops.matmul(x, ops.swap(w), b))
 rule("conv2d")(lambda c, x, w, b, s, p, d, g: convolution.convolve(Convolution(x, w, b, Window(w.shape[2:], tuple(s), tuple(p), tuple(d)), g)))
-rule("max_pool2d")(lambda c, x, k, s, p, d, ceil: convolution.max_pool(x, Window(tuple(k), tuple(s or k), tuple(p), tuple(d))))
+rule("max_pool2d")(lambda c, x, k, s, p, d, ceil: pooling.max_pool(x, Window(tuple(k), tuple(s or k), tuple(p), tuple(d)), c.shape[2:]))
 
 
 @rule("mse_loss")

@@ -4,7 +4,6 @@ A driver calls `receive` for all that has arrived, then `work`, then `drain`; it
 it publishes, and comes back by `wake_at`.
 """
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -36,8 +35,6 @@ from edge_sdk.wire.messages import (
     Welcome,
 )
 from edge_sdk.wire.topics import Publish
-
-log = logging.getLogger("fedrhb.device")
 
 _HELLOS_BETWEEN_SAVES = 64
 _FAREWELL_TRIES = 3
@@ -148,7 +145,7 @@ class DeviceCore:
         except Refusal as refusal:
             self.refusals += 1
             if self.refusals.bit_count() == 1:  # ever more rarely, so that a flood cannot fill the log
-                log.warning("refused a message (%d so far): %s", self.refusals, refusal)
+                self.learner.log.warning("refused a message (%d so far): %s", self.refusals, refusal)
 
     def work(self, now: float) -> bool:
         """Takes a turn if one is due. This is the only call that takes long."""
@@ -262,7 +259,7 @@ class DeviceCore:
         self._serial_at_hello, self._hello_due = progress.serial, False
         self._unanswered += 1
         if self._unanswered == 5 and progress.outbox:
-            log.warning(
+            self.learner.log.warning(
                 "the update is still not stored: the aggregator may be down, or the broker may drop it "
                 "for its ACL or its message size limit (then lower fleet.part_bytes)"
             )
@@ -294,7 +291,7 @@ class DeviceCore:
             self.channel.forget_sent()
             if ack.refusal:
                 self.learner.error = f"the aggregator refused the update: {ack.refusal}"
-                log.warning("%s", self.learner.error)
+                self.learner.log.warning("%s", self.learner.error)
 
     def _on_bundle(self, bundle: SignedBundle) -> None:
         if self.kit and self._bundle_is_current:

@@ -16,7 +16,8 @@ from edge_sdk.job import Job
 from edge_sdk.policy.contract import Memory, Outcome, Reason, Turn
 from edge_sdk.wire.messages import Briefing, Figures, Profile, Report
 
-log = logging.getLogger("fedrhb.device")
+_MUTE = logging.Logger("fedrhb.virtual", logging.CRITICAL)
+"""What a virtual device has to say reaches the user through the aggregator."""
 
 
 def resources(profile: Profile, job: Job) -> tuple[float, float]:
@@ -38,6 +39,7 @@ class Learner:
         self.distortion: Distortion | None = None
         self.samples_trained = 0.0
         self.error = ""
+        self.log = _MUTE if simulated else logging.getLogger("fedrhb.device")
         self._simulated = simulated
         self._split: Split | None = None
         self._data_changed = True
@@ -86,7 +88,7 @@ class Learner:
             outcome, told = _no_turn(Reason.FAILED), f"{cause}: see `fedrhb status` on the device"
             self.error = f"{cause}: {error}"
         if self.error:
-            log.error("%s: %s", self.name, self.error)
+            self.log.error("%s: %s", self.name, self.error)
         blocked = progress.outbox is not None and outcome.reason is Reason.BUDGET
         return Report(
             progress.serial,
@@ -143,7 +145,7 @@ class Learner:
             notes = self.source.notes()
             for note in notes:
                 if note not in self._noted:
-                    log.info("%s", note)
+                    self.log.info("%s", note)
             self._noted = set(notes)
 
     def _rows(self, kit: Kit, briefing: Briefing) -> Split:

@@ -8,7 +8,8 @@ from edge_sdk.basics import Floats
 from edge_sdk.bundle import Bundle, bundle_id
 from edge_sdk.errors import FedrhbError, Refusal
 from edge_sdk.model.trainer import Trainer, open_trainer
-from edge_sdk.policy.table import Policy, rules_for
+from edge_sdk.policy.parts import Policy
+from edge_sdk.policy.table import rules_for
 from edge_sdk.wire.messages import DIGEST_BYTES, Briefing, Step
 
 

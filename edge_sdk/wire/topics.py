@@ -41,7 +41,7 @@ class Topics:
         return f"{ROOT}/{self.job}/status"
 
     def client_id(self, device: str) -> str:
-        return f"{self.job}.{device}"
+        return f"{self.job}~{device}"
 
     def up(self, device: str) -> str:
         return f"{ROOT}/{self.job}/u/{device}"

@@ -16,6 +16,7 @@ from edge_sdk.mqtt.address import Broker
 from edge_sdk.wire.seal import KEY_BYTES
 from edge_sdk.wire.topics import check_name
 from edge_server.keys import Keys
+from edge_server.mosquitto import with_login
 from edge_server.store import Store, Table, create_store, open_store
 
 JOB, BUNDLE, SECRET, STATE = "job.bin", "bundle.bin", "secret.bin", "state.db"
@@ -67,9 +68,11 @@ class JobFolder:
     def store(self, *, durable: bool = True) -> AbstractContextManager[Store]:
         return open_store(self.path / STATE, durable=durable)
 
-    def enrolled(self) -> list[str]:
+    def identities(self) -> list[Identity]:
         with self.store() as store:
-            return enrolled_in(store).sorted_keys()
+            return [
+                self.keys.identity(self.job.name, name, salt) for name, salt in enrolled_in(store).items()
+            ]
 
     def enroll(self, names: Iterable[str]) -> list[Identity]:
         """A name that is enrolled already keeps its key, so a lost file can be written again."""
@@ -83,14 +86,14 @@ class JobFolder:
             store.commit()
         return [self.keys.identity(self.job.name, name, salt) for name, salt in wanted.items()]
 
-    def write_enrolment(self, name: str, broker: Broker, out: Path) -> None:
+    def write_enrolment(self, name: str, broker: Broker, out: Path, *, login: bool = False) -> None:
         check_name(name)
         if not out.parent.is_dir():
             raise FedrhbError(f"cannot write {out}: its folder does not exist")
         if out.exists() and read_enrolment(out).identity.name != name:
             raise FedrhbError(f"{out} holds another device's key: choose another --out")
         (identity,) = self.enroll([name])
-        Enrolment(1, identity, broker).write(out)
+        Enrolment(1, identity, with_login(broker, identity) if login else broker).write(out)
 
     def revoke(self, name: str) -> None:
         with self.store() as store:

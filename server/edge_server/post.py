@@ -12,7 +12,7 @@ from edge_sdk.mqtt.sizes import PING_BYTES, PUBACK_BYTES, connect_bytes, publish
 from edge_sdk.wire import messages
 from edge_sdk.wire.messages import FromDevice, Message, Offer, Part, Want
 from edge_sdk.wire.parts import Assembler, Parcel
-from edge_sdk.wire.seal import seal, seal_broadcast, unseal
+from edge_sdk.wire.seal import SEAL_BYTES, SIGNATURE_BYTES, seal, seal_broadcast, unseal
 from edge_sdk.wire.topics import Publish, Topics
 from edge_server.course import Course
 from edge_server.keys import Keys
@@ -82,16 +82,20 @@ class Post:
     def broadcast(self, parcel: Parcel, *, signed: bool = False) -> None:
         """`signed` also reaches devices that are not known to be online."""
         listeners = [member for member in self._roster if member.online]
+        few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
+        letters = few and not signed
         self._keep(parcel)
         # Under a budget nothing is left to pull, so that the cost is known now.
         contents = parcel.opening(whole=self.metered)
         if self.metered and not parcel.setup:
             limit = budget.limit_of(self._job, budget.BROADCAST_SHARE)
-            size = sum(len(content) + budget.FRAMING_BYTES for content in contents)
+            topics = (self.topics.down(member.name) for member in listeners)
+            topic = max(topics, key=len) if letters and listeners else self.topics.everyone
+            seals = SEAL_BYTES + (0 if letters else SIGNATURE_BYTES)
+            size = sum(publish_bytes(topic, len(content) + seals) + PUBACK_BYTES for content in contents)
             if not self._course.broadcasts.spend(size, limit, self._course.clock):
                 return
-        few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
-        if few and not signed:
+        if letters:
             for member in listeners:
                 self._deliver(member, contents, setup=parcel.setup, paid=True)
             return

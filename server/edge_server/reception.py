@@ -21,6 +21,7 @@ from edge_server.store import Table
 log = logging.getLogger("fedrhb.server")
 
 REPEAT = "repeated or replayed message"
+TOO_LATE = "update came after the last round"
 
 
 class Reception:
@@ -70,7 +71,9 @@ class Reception:
 
     def _refuse(self, sender: str, cause: str) -> None:
         count = self._course.count_refusal(cause)
-        if cause != REPEAT and (count <= 20 or count.bit_count() == 1):  # a flood must not fill the log
+        if cause not in (REPEAT, TOO_LATE) and (
+            count <= 20 or count.bit_count() == 1
+        ):  # a flood must not fill the log
             log.warning("%s: %s (%d so far)", sender, cause, count)
 
     def _heard(self, member: Member) -> None:
@@ -104,6 +107,9 @@ class Reception:
             post.send(member, self.briefing)
         if course.round and hello.round < course.round:
             post.send(member, self._catch_up(hello.round))
+        rounds = self._bundle.job.rounds
+        if rounds is not None and rounds < course.round == hello.round:
+            member.online = False  # it has the final model, and leaves on this welcome
         self._take_tally(member, hello.tally, hello.round)
 
     def _catch_up(self, round_: int) -> Parcel:
@@ -138,7 +144,7 @@ class Reception:
         course, job, cause = self._course, self._bundle.job, ""
         try:
             if job.rounds is not None and course.round > job.rounds:
-                raise Refusal("update came after the last round")
+                raise Refusal(TOO_LATE)
             if report.round < course.rolled_back_at:
                 raise Refusal("update is for a model that was rolled back")
             if job.fleet.mode == "rounds" and report.round <= member.stored_round:

@@ -101,19 +101,20 @@ class _Clerk:
             self._exported = version
         last = aggregator.history.last
         if last and last.round > self._logged_round and aggregator.measured:
-            headline = aggregator.bundle.schema.headline
-            figure = aggregator.history.metrics.get(headline)
-            log.info(
-                "round %d: %d uploads%s",
-                last.round,
-                last.uploads,
-                f", {headline} {figure:.4g}" if figure else "",
-            )
+            log.info("round %d: %d uploads%s", last.round, last.uploads, self._newest_figure())
             self._logged_round, self._looked_at, self._wait = last.round, time.monotonic(), ""
         if time.monotonic() > self._looked_at + _TELL_WAIT_AFTER_S:
             self._looked_at, before, self._wait = time.monotonic(), self._wait, aggregator.waiting_for
             if self._wait not in ("", before):
                 log.info("waiting for %s", self._wait)
+
+    def _newest_figure(self) -> str:
+        """Figures from the devices' held-out rows come a round later."""
+        headline = self._aggregator.bundle.schema.headline
+        for record in reversed(self._aggregator.history.records.values()):
+            if headline in record.metrics:
+                return f"; {headline} {record.metrics[headline]:.4g} after round {record.round}"
+        return ""
 
 
 def aggregator_for(folder: JobFolder, store: Store) -> Aggregator:

@@ -1,5 +1,6 @@
 """From a job to its folder."""
 
+import threading
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,10 +14,13 @@ from edge_sdk.model.spec import ModelSpec
 from edge_sdk.policy.table import check_policy
 from edge_server.folder import JobFolder
 
+_tracing = threading.Lock()  # torch traces through global state
+
 
 def build(job: Job, schema: Schema, path: Path) -> JobFolder:
     check_policy(job.policy)
-    model = compile_model(job.model, job.train, schema.task, schema.input_shape, schema.outputs, job.seed)
+    with _tracing:
+        model = compile_model(job.model, job.train, schema.task, schema.input_shape, schema.outputs, job.seed)
     for_devices = replace(
         job,
         data=DataSpec(),

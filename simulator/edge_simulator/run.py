@@ -103,7 +103,7 @@ def _crews(
     stack: ExitStack, transport: Transport, workers: int | None, devices: int | None, ray: str | None
 ) -> list[Crew]:
     if ray:
-        from edge_simulator.cluster import ray_crews
+        from edge_simulator.ray_crew import ray_crews
 
         return stack.enter_context(ray_crews(ray, workers))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,7 +1,7 @@
 """A virtual device: the real state machine, with made-up hardware and injected faults."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class VirtualDevice:
         self._job, self._faults, self._drifted = job, job.simulation, role.drifted
         learner = Learner(self.name, role.shard.source(), simulated=True)
         if role.hostile:
-            learner.distortion = _ATTACKS[self._faults.attack].__mul__
+            learner.distortion = partial(np.multiply, _ATTACKS[self._faults.attack])
         self.core = DeviceCore(role.identity, learner, workshop, retry_s=job.fleet.retry_s)
         self.core.profile = role.profile
         self._links = 0

@@ -49,7 +49,7 @@ class Source(ABC):
         return sums_of(schema, self.rows(schema), self.plan(schema))
 
     def split(self, schema: Schema, statistics: Statistics, *, whole: bool = False) -> Split:
-        """With `whole`, every row is on both sides."""
+        """With `whole`, every row is on both sides, but for those that set a detector's threshold."""
         rows = self.rows(schema)
         if whole not in self._splits or self._splits[whole][0] != statistics:
             plan = make_plan(schema, rows, whole=True) if whole else self.plan(schema)

@@ -1,6 +1,7 @@
 """Synthetic vibration spectra of rotating machines, for a first run that needs no data."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_sdk.basics import generator
 from edge_sdk.data.rows import Rows, join, one_series
@@ -53,8 +54,8 @@ def mixed_rows(purpose: str, count: int) -> Rows:
 
 def _spectra(
     rng: np.random.Generator,
-    faults: "np.typing.NDArray[np.int64]",
-    speed: "float | np.typing.NDArray[np.float64]",
+    faults: NDArray[np.int64],
+    speed: float | NDArray[np.float64],
     name: str,
 ) -> Rows:
     count = len(faults)

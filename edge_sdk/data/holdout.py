@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_sdk.data.rows import Indices, Mask, Rows, Series, changes, latest, positions
 from edge_sdk.data.schema import Schema
@@ -32,10 +33,16 @@ def stretch_starts(rows: Rows) -> Indices:
 
 
 def make_plan(schema: Schema, rows: Rows, *, whole: bool = False) -> Plan:
-    held = np.zeros(len(rows), bool) if whole else held_out_rows(schema, rows)
-    training_rows = ~held if rows.alarms is None else ~held & ~rows.alarms
-    if whole:
-        held = ~held
+    if not whole:
+        held = held_out_rows(schema, rows)
+        training_rows = ~held
+    elif schema.task == "anomaly":
+        training_rows = _leading_normal_rows(schema, rows)
+        held = ~training_rows
+    else:
+        held = training_rows = np.ones(len(rows), bool)
+    if rows.alarms is not None:
+        training_rows = training_rows & ~rows.alarms
     usable = np.ones(len(rows), bool) if schema.task == "anomaly" else rows.labelled
     window = window_of(schema, rows)
     if window == 1:
@@ -52,6 +59,17 @@ def make_plan(schema: Schema, rows: Rows, *, whole: bool = False) -> Plan:
     lengths = np.diff(np.flatnonzero(changes(rows.series, rows.stretch)), append=len(rows))
     too_short = 0 if whole else int(lengths[lengths < window].sum())
     return Plan(np.flatnonzero(train), np.flatnonzero(scored), training_rows, too_short)
+
+
+def _leading_normal_rows(schema: Schema, rows: Rows) -> Mask:
+    """A detector's test file must spare some rows for the threshold."""
+    if schema.spec.train_rows:
+        return ~held_out_rows(schema, rows)
+    normal = np.flatnonzero(rows.targets <= 0)
+    place, length = positions(rows.series[normal])
+    leading = np.zeros(len(rows), bool)
+    leading[normal[2 * place < length]] = True
+    return leading
 
 
 def held_out_rows(schema: Schema, rows: Rows) -> Mask:
@@ -74,7 +92,7 @@ def _lot_of_machine(origin: Series) -> float:
     return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) / 2**32
 
 
-def _lots_of_rows(rows: Rows) -> "np.typing.NDArray[np.float64]":
+def _lots_of_rows(rows: Rows) -> NDArray[np.float64]:
     """A number in [0, 1) from each row's readings, so that copies of a row fall on the same side."""
     flat = rows.values.reshape(len(rows), -1)
     if not flat.shape[1]:

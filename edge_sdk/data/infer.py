@@ -22,7 +22,7 @@ from edge_sdk.data.tables.assemble import period_bounds
 from edge_sdk.data.tables.guess import guess, input_names, spelt_as_in
 from edge_sdk.data.tables.leaks import giveaways
 from edge_sdk.data.tables.notes import describe
-from edge_sdk.data.tables.survey import Survey, survey
+from edge_sdk.data.tables.survey import survey
 from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
 
@@ -39,9 +39,8 @@ def is_demo(job: Job) -> bool:
 class Findings:
     schema: Schema
     guesses: list[str] = field(default_factory=list)
-    giveaways: list[str] = field(default_factory=list)
-    """Inputs that all but state the target."""
-    survey: Survey | None = None
+    giveaways: dict[str, int] = field(default_factory=dict)
+    """Inputs that all but state the target, and how many values each has."""
 
 
 def schema_for(job: Job) -> Schema:
@@ -98,7 +97,8 @@ def examine(job: Job) -> Findings:
     found, guesses = survey([file for file in files if not is_array_file(file)], spec), list[str]()
     task, spec = guess(found, job.task, spec, guesses)
     guesses += [note for note in describe(found.notes[-1:]) if "left out" in note]
-    return Findings(_table_schema(task, spec), guesses, giveaways(found, task, spec), found)
+    leaks = {name: len(found.columns[name].labels) for name in giveaways(found, task, spec)}
+    return Findings(_table_schema(task, spec), guesses, leaks)
 
 
 def _table_schema(task: Task, spec: DataSpec) -> Schema:
@@ -194,5 +194,6 @@ def _schema(
         **dict.fromkeys(PATH_KEYS, ()),
         holdout=(0.0 if tested else HOLDOUT) if spec.holdout is None else spec.holdout,
         holdout_by=holdout_by,
+        scaling=spec.scaling or ("device" if task == "anomaly" else "fleet"),
     )
     return Schema(task, shape, outputs, headline, spec, numbers)

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats, Task
+from edge_sdk.data.anomaly import Calibration, calibrate, thinned
 from edge_sdk.data.base import Source
-from edge_sdk.data.examples import Examples, Split
-from edge_sdk.data.outputs import Infer, alarm_threshold, answers, log_softmax
+from edge_sdk.data.examples import Split
+from edge_sdk.data.outputs import Infer, answers, log_softmax
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.statistics import Statistics
 from edge_sdk.errors import Refusal
 
 _WORST = 1e100
 """Stands for an error that is not finite, so that a broken model scores badly instead of not at all."""
-_CALIBRATION_ROWS = 20_000
 
 
 class Tally(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -43,28 +43,36 @@ def mean_loss(task: Task, outputs: Floats, targets: NDArray[Any]) -> float:
 def assess(schema: Schema, statistics: Statistics, split: Split, infer: Infer) -> Tally:
     if not len(split.held_out):
         return Tally()
-    given, truth = answers(split.held_out, infer), split.held_out.truth
-    if schema.task == "regress":
-        return Tally(len(truth), _bounded(np.square(given - truth, dtype=np.float64).sum(axis=0)))
-    if schema.task == "classify":
-        loss = -np.log(np.maximum(given[np.arange(len(truth)), truth], 1e-30)).sum(dtype=np.float64)
-        return Tally(len(truth), _bounded(loss), _count(truth * schema.outputs + given.argmax(axis=1)))
-    normal = truth <= 0
-    loss = given[normal].mean(dtype=np.float64) * len(truth) if normal.any() else np.float64(0)
-    if not len(split.train):
-        return Tally(len(truth), _bounded(loss))
-    usual = split.train.ends[:: -(-len(split.train) // _CALIBRATION_ROWS)]
-    if np.array_equal(split.train.ends[-1:], split.held_out.ends[-1:]):
-        # A test file has no rows set aside for the threshold, so those not marked as anomalies serve.
-        usual = usual[split.train.encoder.rows.targets[usual] <= 0]
-    if not len(usual):
-        return Tally(len(truth), _bounded(loss))
-    threshold = alarm_threshold(schema, answers(Examples(split.train.encoder, usual), infer))
-    return Tally(len(truth), _bounded(loss), _count(2 * ~normal + ~(given <= threshold)))
+    calibration = None
+    if schema.task == "anomaly" and len(split.train):
+        calibration = calibrate(answers(thinned(split.train), infer), schema.spec.margin)
+    return tally_of(schema, answers(split.held_out, infer), split.held_out.truth, calibration)
 
 
-def _bounded(sums: Any) -> tuple[float, ...]:
-    return tuple(np.fmin(np.atleast_1d(sums), _WORST).clip(0).tolist())
+def tally_of(
+    schema: Schema, answered: Iterable[Floats], truths: NDArray[Any], calibration: Calibration | None
+) -> Tally:
+    errors, cells, first = np.zeros(len(schema.targets) or 1), [], 0
+    normal_share = float((truths <= 0).mean()) or 1.0
+    for given in answered:
+        truth = truths[first : first + len(given)]
+        first += len(given)
+        with np.errstate(all="ignore"):
+            if schema.task == "regress":
+                errors += np.square(given - truth, dtype=np.float64).sum(axis=0)
+            elif schema.task == "classify":
+                errors -= np.log(np.maximum(given[np.arange(len(truth)), truth], 1e-30)).sum(dtype=np.float64)
+                cells.append(truth * schema.outputs + given.argmax(axis=1))
+            else:
+                # Anomalies are meant to be reconstructed badly, so they add nothing to the loss.
+                errors += np.square(given[truth <= 0], dtype=np.float64).sum() / given.shape[2] / normal_share
+                if calibration:
+                    cells.append(2 * (truth > 0) + ~(calibration.scores(given) <= calibration.threshold))
+    return Tally(
+        len(truths),
+        tuple(np.fmin(errors, _WORST).clip(0).tolist()),
+        _count(np.concatenate(cells)) if cells else {},
+    )
 
 
 def _count(cells: NDArray[Any]) -> dict[int, int]:

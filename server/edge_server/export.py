@@ -34,6 +34,14 @@ class _Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
+    def named(self, name: str, value: ArrayLike) -> str:
+        return self.constant(value, name=name)
+
+    def optional(self, name: str, default: ArrayLike) -> str:
+        """An input that each device may give its own values for."""
+        self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, np.shape(default)))
+        return self.named(name, default)
+
     def takes(self, name: str, kind: int, *shape: int) -> str:
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
         return name
@@ -81,14 +89,11 @@ def _scaled(graph: _Graph, schema: Schema, statistics: Statistics) -> str:
     shape = schema.input_shape if schema.is_image else (*schema.input_shape[:-1], schema.channels)
     readings = graph.takes("readings", TensorProto.FLOAT, *shape)
     across = (-1, 1, 1) if schema.is_image else (-1,)
-    centre = graph.constant(np.reshape(statistics.inputs.centre, across), name="centre")
-    scale = graph.constant(np.reshape(statistics.inputs.scale, across), name="scale")
-    if schema.spec.scaling == "device":
-        # Inputs with the fleet's values as defaults, so that each device can give its own.
-        dimensions = (schema.channels, *across[1:])
-        graph.inputs += [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, dimensions) for name in (centre, scale)
-        ]
+    overridable = graph.optional if schema.spec.scaling == "device" else graph.named
+    centre, scale = (
+        graph.add("Reshape", overridable(name, values), graph.constant(across, np.int64))
+        for name, values in (("centre", statistics.inputs.centre), ("scale", statistics.inputs.scale))
+    )
     absent = graph.add("Or", graph.add("IsNaN", readings), graph.add("IsInf", readings))
     for marker in schema.spec.missing:
         if not isinstance(marker, str):
@@ -139,8 +144,24 @@ def _answer(graph: _Graph, schema: Schema, statistics: Statistics, x: str, outpu
         prediction = graph.add("Add", spread, graph.constant(statistics.targets.centre), name="prediction")
         graph.gives(prediction, TensorProto.FLOAT, schema.outputs)
     else:
-        error = graph.add("Sub", graph.add("Flatten", output), graph.add("Flatten", x))
-        mean = graph.constant(np.full(schema.outputs, 1 / schema.outputs))
-        graph.gives(
-            graph.add("MatMul", graph.add("Mul", error, error), mean, name="score"), TensorProto.FLOAT
-        )
+        _errors(graph, schema, graph.add("Sub", x, output))
+
+
+def _errors(graph: _Graph, schema: Schema, residual: str) -> None:
+    sensors = schema.input_shape[0 if schema.is_image else -1]
+    if schema.is_image:
+        residual = graph.add("Transpose", residual, perm=[0, 2, 3, 1])
+    residual = graph.add("Reshape", residual, graph.constant([0, -1, sensors], np.int64))
+    along = graph.constant([1], np.int64)
+    mean = graph.add("ReduceMean", residual, along)
+    rest = graph.add("Sub", residual, mean)
+    scatter = graph.add("Sqrt", graph.add("ReduceMean", graph.add("Mul", rest, rest), along))
+    errors = graph.add("Concat", mean, scatter, axis=1, name="errors")
+    usual, spread = (
+        graph.optional("usual", np.zeros((2, sensors))),
+        graph.optional("spread", np.ones((2, sensors))),
+    )
+    excess = graph.add("Abs", graph.add("Div", graph.add("Sub", errors, usual), spread))
+    score = graph.add("ReduceMax", excess, graph.constant([1, 2], np.int64), keepdims=0, name="score")
+    graph.gives(score, TensorProto.FLOAT)
+    graph.gives(errors, TensorProto.FLOAT, 2, sensors)

@@ -139,7 +139,7 @@ def guess(found: Survey, task: Task | None, spec: DataSpec, notes: list[str]) ->
         if kinds[one.name] == "category"
     }
     spec = replace(spec, categories=slots | (spec.categories or {}))
-    if not spec.missing and (markers := _markers(inputs)):
+    if not spec.missing and (markers := likely_markers(inputs)):
         notes.append(
             f"took {listing(f'{marker:g}' for marker in markers)} to mean no reading; see data.missing"
         )
@@ -201,7 +201,7 @@ def _classes(target: Column) -> tuple[str, ...]:
     return tuple(sorted(labels, key=natural_order))
 
 
-def _markers(columns: Sequence[Column]) -> tuple[float, ...]:
+def likely_markers(columns: Sequence[Column]) -> tuple[float, ...]:
     """The usual stand-ins for no reading, where one lies far from all of a column's other values."""
     found = set()
     ordinary = set()

@@ -58,3 +58,23 @@ def start_fedrhb(tmp_path_factory, cleanup):
 def hub():
     with Hub() as hub:
         yield hub
+
+
+@pytest.fixture
+def make_fleet(tmp_path_factory, request, cleanup):
+    """make_fleet(2, {"fleet.quorum": 1}, rounds=5) builds and enrols a tiny job, and starts nothing."""
+    from rig.fleet import Fleet, blobs
+
+    def make(devices, settings=None, *, broker=None, features=8, **options):
+        return cleanup.enter_context(
+            Fleet(
+                tmp_path_factory.mktemp("fleet"),
+                broker or request.getfixturevalue("mosquitto").broker,
+                [blobs(120, seed, features) for seed in range(devices)],
+                blobs(200, 99, features),
+                settings,
+                **{"model": "logistic", "policy": "fedavg", "rounds": 3, "lr": 0.1} | options,
+            )
+        )
+
+    return make

@@ -33,13 +33,13 @@ class Login:
     writes: Sequence[str] = ()
 
 
-def device_login(identity: Identity) -> Login:
+def device_login(identity: Identity, readings: Sequence[str] = ()) -> Login:
     """The password follows from the device's key, so enrolling again changes it and nobody stores it."""
     topics, name = Topics(identity.job), identity.name
     return Login(
         f"{identity.job}~{name}",  # no name holds a tilde, so no two logins are alike
         hmac.digest(identity.device_key, b"broker password", "sha256")[:16].hex(),
-        (topics.everyone, topics.down(name), topics.status),
+        (topics.everyone, topics.down(name), topics.status, *(t.replace("{device}", name) for t in readings)),
         (topics.up(name), topics.probe(name)),
     )
 
@@ -58,6 +58,10 @@ def monitor_login(user: str, jobs: Iterable[str], password: str) -> Login:
     return Login(
         user, password, [t for job in map(Topics, jobs) for t in (job.status, job.device_status("+"))]
     )
+
+
+def sensor_login(user: str, readings: Sequence[str], password: str) -> Login:
+    return Login(user, password, (), [topic.replace("{device}", "+") for topic in readings])
 
 
 def acl_file(logins: Iterable[Login]) -> str:

@@ -1,0 +1,1 @@
+"""What `doctor` looks at. Each check yields what it found well, and raises FedrhbError at a fault."""

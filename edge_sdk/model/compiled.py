@@ -25,9 +25,11 @@ class CompiledModel(msgspec.Struct, frozen=True, kw_only=True):
     a weight's gradient, or a running statistic's next value."""
     inference_graph: bytes
     """From "x" and the flat "weights" to "output"."""
+    forward_graph: bytes = b""
+    """The training graph without its backward pass, in a model built for onnxruntime-training."""
     shared_constants: bytes = b""
-    """An ONNX model with nothing but the tensors that both graphs use, such as frozen layers.
-    Protocol buffers merge when joined, so appending this completes either graph."""
+    """An ONNX model with nothing but the tensors that all its graphs use, such as frozen layers.
+    Protocol buffers merge when joined, so appending this completes any of them."""
     noise: int = 0
     """Random numbers that dropout needs for each sample."""
     min_batch: int = 1

@@ -30,7 +30,9 @@ def screen(graph: bytes, domains: tuple[bytes, ...] = (b"",)) -> None:
             if kind == "tensor" and number in _EXTERNAL_DATA:
                 raise Refusal("the model refers to data in an outside file")
             if number not in _ALLOWED[kind]:
-                raise Refusal(f"the model uses a part of ONNX that devices do not run ({kind} field {number})")
+                raise Refusal(
+                    f"the model uses a part of ONNX that devices do not run ({kind} field {number})"
+                )
             inner = _ALLOWED[kind][number]
             if inner == "domain":
                 if content not in domains:

@@ -16,7 +16,8 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.load_model_format", "ONNX")
     # The compiler has chosen the layouts. These would move its transposes about.
     options.add_session_config_entry(
-        "optimization.disable_specified_optimizers", "TransposeOptimizer;TransposeOptimizer_CPUExecutionProvider"
+        "optimization.disable_specified_optimizers",
+        "TransposeOptimizer;TransposeOptimizer_CPUExecutionProvider",
     )
     return options
 

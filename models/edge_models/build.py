@@ -1,4 +1,4 @@
-"""Compiled models, from the cache where it has them."""
+"""Compiled models, from the cache where it has them. A cache hit imports no torch."""
 
 import hashlib
 import os
@@ -8,28 +8,80 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from platformdirs import user_cache_path
 
+import edge_sdk.model
+from edge_models.catalog import choose, is_own, with_defaults
 from edge_sdk.basics import Task
+from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.spec import ModelSpec, TrainSpec
+
+_KEPT = 256
 
 
 def compile_model(
     model: ModelSpec, train: TrainSpec, task: Task, input_shape: tuple[int, ...], outputs: int, seed: int
 ) -> CompiledModel:
-    key = hashlib.sha256(repr((model, train, task, input_shape, outputs, seed, version("torch"))).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        key.update(source.read_bytes())
-    path = Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb")) / "models" / key.hexdigest()
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(path.read_bytes(), type=CompiledModel)
-    from edge_models.compiler import compile_module
+    input_shape, outputs = tuple(map(int, input_shape)), int(outputs)
+    model = replace(model, name=choose(model.name, task, input_shape))
+    train = with_defaults(train, model.name, task, input_shape)
+    request = model, task, input_shape, outputs, seed
+    # A user's code may read any file, so nothing short of running it shows that it is unchanged.
+    path = None if is_own(model.name) or model.weights else _cache_path(request)
+    compiled = _read(path) if path else None
+    if compiled is None:
+        compiled = _compile(*request)
+        if path:
+            _write(path, compiled)
+    if compiled.min_batch > (train.batch_size or 0):
+        raise FedrhbError("a model with batch normalisation needs a batch_size of 2 or more")
+    return replace(compiled, train=train)
 
-    compiled = compile_module(model, train, task, tuple(input_shape), outputs, seed)
+
+def _compile(
+    model: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs: int, seed: int
+) -> CompiledModel:
+    from edge_models.assembly import assemble
+    from edge_models.checker import check
+    from edge_models.compiler import compile_objective
+    from edge_models.tracing import seeded
+
+    with seeded(seed), assemble(model, task, input_shape, outputs) as objective:
+        name = Path(model.name).name
+        compilation = compile_objective(objective, name, plain=model.engine == "onnxruntime-training")
+        check(objective, compilation)
+    return compilation.model
+
+
+def _cache_path(request: object) -> Path:
+    key = hashlib.sha256(repr((request, version("torch"))).encode())
+    for package in (Path(__file__).parent, Path(edge_sdk.model.__file__).parent):
+        for source in sorted(package.rglob("*.py")):
+            key.update(source.read_bytes())
+    return (
+        Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb"))
+        / "models"
+        / f"{key.hexdigest()}.model"
+    )
+
+
+def _read(path: Path) -> CompiledModel | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return msgspec.msgpack.decode(content[32:], type=CompiledModel)
+    return None
+
+
+def _write(path: Path, compiled: CompiledModel) -> None:
+    """The cache only saves time, so a folder that cannot be written is no error."""
+    content = msgspec.msgpack.encode(compiled)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_bytes(msgspec.msgpack.encode(compiled))
+        draft = path.with_stem(uuid.uuid4().hex)
+        draft.write_bytes(hashlib.sha256(content).digest() + content)
         draft.replace(path)
-    return compiled
+        for old in sorted(path.parent.glob("*.model"), key=lambda file: file.stat().st_mtime)[:-_KEPT]:
+            old.unlink()

@@ -1,62 +1,127 @@
 """From a torch module to a compiled model."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from edge_models.graph import ops
 from edge_models.graph.gradients import gradients
-from edge_models.graph.value import BATCH, FLOAT, INT
-from edge_models.graph.writer import extract_shared, write_model
-from edge_models.lowering import Lowering
+from edge_models.graph.value import BATCH, Value, split_batch
+from edge_models.graph.writer import extract_shared, needed, write_model
+from edge_models.lowering import lower
+from edge_models.objective import Objective
 from edge_models.rules import RULES
-from edge_models.tracing import trace
+from edge_models.rules.table import Context, graph_dtype
+from edge_models.tracing import Trace, trace
+from edge_sdk import limits
+from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
-from edge_sdk.model.layout import Tensor
+from edge_sdk.model.layout import Layout, Tensor
 from edge_sdk.model.spec import TrainSpec
 
+_ACTIVATIONS_AT_ONCE = 300_000
 
-def compile_module(spec, train, task, input_shape, outputs, seed) -> CompiledModel:
-    import math
-    torch.manual_seed(seed)
-    name = spec.name if spec.name != "auto" else "cnn" if len(input_shape) == 3 else "mlp"
-    n = math.prod(input_shape)
-    out = n if task == "anomaly" else outputs
-    tail = [nn.Unflatten(1, input_shape)] if task == "anomaly" else []
-    if name == "cnn":
-        c, h, w = input_shape
-        module = nn.Sequential(nn.Conv2d(c, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 32, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32 * ((h - 12) // 4) * ((w - 12) // 4), out))
-    elif name == "logistic":
-        module = nn.Sequential(nn.Flatten(), nn.Linear(n, out), *tail)
-    else:
-        module = nn.Sequential(nn.Flatten(), nn.Linear(n, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, out), *tail)
-    import msgspec
-    plain = name in ("cnn", "logistic")
-    optimizer = train.optimizer or ("sgd" if plain else "adam")
-    train = msgspec.structs.replace(train, optimizer=optimizer, lr=train.lr or {"sgd": 0.05, "momentum": 0.01, "adam": 0.003}[optimizer], batch_size=train.batch_size or 32, epochs=train.epochs or 1)
+
+@dataclass(frozen=True)
+class Compilation:
+    model: CompiledModel
+    draws_graph: bytes
+    """From the training graph's inputs to what each random operator gives. Only the checker runs it."""
+
+
+def flat_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """What the flat vector holds, in order: the weights that learn, then the statistics that move."""
+    tensors: dict[str, torch.Tensor] = {n: p for n, p in module.named_parameters() if p.requires_grad}
+    for name, buffer in module.named_buffers():
+        layer, _, own_name = name.rpartition(".")
+        if own_name in ("running_mean", "running_var") and module.get_submodule(layer).training:
+            tensors[name] = buffer
+    return tensors
+
+
+def _layout(tensors: dict[str, torch.Tensor]) -> Layout:
     layout, offset = [], 0
-    for key, p in module.named_parameters():
-        layout.append(Tensor(key, tuple(p.shape), offset))
-        offset += p.numel()
-    target = () if task == "classify" else (outputs,) if task == "regress" else input_shape
+    for name, tensor in tensors.items():
+        if tensor.dtype != torch.float32:
+            raise FedrhbError(f"{name} is {tensor.dtype}, and models train in float32: call .float()")
+        if tensor.requires_grad:
+            layout.append(Tensor(name, tuple(tensor.shape), offset))
+        else:
+            layout.append(
+                Tensor(name, tuple(tensor.shape), offset, "mean" if name.endswith("mean") else "variance")
+            )
+        offset += tensor.numel()
+    if offset > limits.PARAMETERS:
+        raise FedrhbError(
+            f"the model has {offset:,} parameters to train, and the limit is {limits.PARAMETERS:,}"
+        )
+    return tuple(layout)
 
-    def inputs(b):
-        return {"x": torch.randn(b, *input_shape), "y": torch.zeros(b, *target, dtype=torch.int64 if task == "classify" else torch.float32), "class_weights": torch.ones(outputs)}
 
-    def loss(x, y, class_weights):
-        return F.cross_entropy(module(x), y, class_weights) if task == "classify" else F.mse_loss(module(x), y)
+def compile_objective(objective: Objective, name: str, plain: bool = False) -> Compilation:
+    """With `plain`, the model also gets a forward graph for onnxruntime-training to differentiate."""
+    tensors = flat_tensors(objective.module)
+    layout = _layout(tensors)
+    ports = {
+        key: ops.placeholder(
+            key, x.shape if key == "class_weights" else (BATCH, *x.shape[1:]), graph_dtype(x.dtype)
+        )
+        for key, x in objective.example(1).items()
+    }
+    keys = [f"w{index}" for index in range(len(layout))]
+    state = dict(zip(keys, tensors.values(), strict=True))
+    weights = {
+        k: ops.placeholder(k, t.shape, learns=t.kind == "weight") for k, t in zip(keys, layout, strict=True)
+    }
+    learning = [weight for weight in weights.values() if weight.learns]
 
-    x = ops.placeholder("x", (BATCH, *input_shape))
-    weights = {f".{t.name}": ops.placeholder(f"w{i}", t.shape, learns=True) for i, t in enumerate(layout)}
-    given = {"x": x, "y": ops.placeholder("y", (BATCH, *target), INT if task == "classify" else FLOAT), "class_weights": ops.placeholder("class_weights", (outputs,))}
-    result = Lowering(trace(module, loss, inputs, RULES), given | weights).result
-    grads = gradients(result, ops.constant(1), list(weights.values()))
-    training = write_model([x], {"loss": result} | {f"g{i}": g for i, g in enumerate(grads)})
-    flat = ops.placeholder("weights", (offset,))
-    parts = {f".{t.name}": ops.reshape(p, t.shape) for t, p in zip(layout, ops.split(flat, 0, [t.size for t in layout]))}
-    result = Lowering(trace(module, lambda x, **_: module(x), inputs, RULES), {"x": x} | parts).result
-    inference = write_model([x, flat], {"output": result})
-    shared = extract_shared(training, inference)
-    initial = torch.cat([p.detach().flatten() for p in module.parameters()]).numpy().tobytes()
-    compile_module.last = module
-    return CompiledModel(name=name, task=task, input_shape=input_shape, outputs=outputs, layout=tuple(layout), train=train, initial_bytes=initial, training_graph=training.SerializeToString(), inference_graph=inference.SerializeToString(), shared_constants=shared, inference_batch=32 if name == "cnn" else 1024)
+    def forward(traced: Trace, context: Context) -> dict[str, Value]:
+        loss = lower(traced, ports | weights, context)
+        moved = {f"g{key[1:]}": context.statistics.get(w, w) for key, w in weights.items() if not w.learns}
+        return {"loss": loss} | moved
+
+    traced = trace(objective.module, objective.loss, lambda batch: objective.example(batch) | state, RULES)
+    context = Context(training=True)
+    results = forward(traced, context)
+    if not results["loss"].learns:
+        raise FedrhbError("the model has nothing to train: its loss depends on no layer that is not frozen")
+    results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
+    training = write_model([ports["x"]], results)
+    draws = write_model([ports["x"]], {f"d{index}": draw for index, draw in enumerate(context.draws)})
+    others = [write_model([ports["x"]], forward(traced, Context(training=True, plain=True)))] if plain else []
+
+    flat = ops.placeholder("weights", (layout[-1].span.stop,))
+    pieces = ops.split(flat, 0, [tensor.size for tensor in layout])
+    unpacked = {k: ops.reshape(x, t.shape) for k, x, t in zip(keys, pieces, layout, strict=True)}
+    with objective.evaluating():
+        traced = trace(
+            objective.module, objective.predict, lambda batch: objective.example(batch) | state, RULES
+        )
+    output = lower(traced, ports | unpacked, Context(training=False))
+    inference = write_model([ports["x"], flat], {"output": output})
+
+    shared = extract_shared(training, inference, *others)
+    model = CompiledModel(
+        name=name,
+        task=objective.task,
+        input_shape=objective.input_shape,
+        outputs=objective.outputs,
+        layout=layout,
+        train=TrainSpec(),
+        initial_bytes=torch.cat([x.detach().flatten() for x in tensors.values()]).numpy().tobytes(),
+        training_graph=training.SerializeToString(),
+        inference_graph=inference.SerializeToString(),
+        forward_graph=b"".join(other.SerializeToString() for other in others),
+        shared_constants=shared,
+        noise=context.noise.shape[0],
+        min_batch=context.min_batch,
+        inference_batch=_inference_batch(output),
+    )
+    return Compilation(model, draws.SerializeToString() if context.draws else b"")
+
+
+def _inference_batch(output: Value) -> int:
+    sizes = (split_batch(value.size) for value in needed([output]))
+    widest = max((size for size, power in sizes if power), default=1)
+    return min(4096, max(16, _ACTIVATIONS_AT_ONCE // widest // 16 * 16))

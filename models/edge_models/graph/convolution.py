@@ -62,7 +62,9 @@ def widen_for_pool(layer: Convolution, pool: Window) -> Convolution | None:
     window, (filters, channels) = layer.window, layer.weight.shape[:2]
     kernel = tuple(np.add(window.reach, np.multiply(window.stride, np.subtract(pool.kernel, 1))) + 1)
     thin = channels < _FEW_CHANNELS and layer.groups == 1 and not layer.x.learns
-    if not (thin and pool.tiles and layer.weight.data is None and math.prod(kernel) < 2 * math.prod(window.kernel)):
+    if not (
+        thin and pool.tiles and layer.weight.data is None and math.prod(kernel) < 2 * math.prod(window.kernel)
+    ):
         return None
     weight, axes = layer.weight, range(len(kernel))
     for axis in axes:
@@ -70,7 +72,9 @@ def widen_for_pool(layer: Convolution, pool: Window) -> Convolution | None:
         taps = np.add.outer(starts, np.arange(window.kernel[axis]) * window.dilation[axis])
         placed = np.arange(kernel[axis])[:, None] == taps[:, None, :]
         weight = ops.along(ops.constant(placed.reshape(-1, window.kernel[axis])), weight, 2 + axis)
-    weight = ops.reshape(weight, (filters, channels, *np.column_stack([pool.kernel, kernel]).ravel().tolist()))
+    weight = ops.reshape(
+        weight, (filters, channels, *np.column_stack([pool.kernel, kernel]).ravel().tolist())
+    )
     weight = ops.transpose(weight, [0, *(2 + 2 * axis for axis in axes), 1, *(3 + 2 * axis for axis in axes)])
     stride = np.multiply(window.stride, pool.kernel).tolist()
     wide = Window.of(len(kernel), np.array(kernel).tolist(), stride, window.padding, [1])
@@ -79,7 +83,9 @@ def widen_for_pool(layer: Convolution, pool: Window) -> Convolution | None:
 
 def _spectra_pay(layer: Convolution) -> bool:
     filters = layer.weight.shape[0]
-    direct = math.prod(layer.window.positions(layer.x.shape[2:])) * layer.weight.size * (1 + _COPY_COST / filters)
+    direct = (
+        math.prod(layer.window.positions(layer.x.shape[2:])) * layer.weight.size * (1 + _COPY_COST / filters)
+    )
     return layer.groups == 1 and spectral.cost(layer.x, layer.weight, layer.window, _USUAL_BATCH) < direct
 
 
@@ -101,15 +107,21 @@ def _by_patches(layer: Convolution) -> Value:
         rows = ops.add(rows, ops.reshape(ops.arange(batch), (-1, 1)))
         patches = ops.take(ops.reshape(x, (-1, x.shape[-1])), 0, rows)
         matrix = ops.reshape(ops.contiguous(ops.transpose(weight, [*spatial, 1, 0])), (-1, filters))
-        y = ops.reshape(ops.matmul(ops.reshape(patches, (-1, matrix.shape[0])), matrix), (*places, batch, filters))
+        y = ops.reshape(
+            ops.matmul(ops.reshape(patches, (-1, matrix.shape[0])), matrix), (*places, batch, filters)
+        )
     else:
         groups = (layer.groups,) if layer.groups > 1 else ()
-        patches = ops.take(ops.reshape(x, (x.shape[0], -1, batch)), 1, ops.add(ops.unsqueeze(taps, 1), starts))
+        patches = ops.take(
+            ops.reshape(x, (x.shape[0], -1, batch)), 1, ops.add(ops.unsqueeze(taps, 1), starts)
+        )
         matrix = ops.reshape(weight, (*groups, filters // layer.groups, -1))
         y = ops.matmul(matrix, ops.reshape(patches, (*groups, matrix.shape[-1], -1)))
         y = ops.reshape(y, (filters, *places, batch))
     if layer.x.learns:
-        y = ops.with_gradient(y, [y, layer.x], lambda g: [g, _spread(ops.transpose(g, ops.inverse(order)), layer)])
+        y = ops.with_gradient(
+            y, [y, layer.x], lambda g: [g, _spread(ops.transpose(g, ops.inverse(order)), layer)]
+        )
     return ops.transpose(y, ops.inverse(order))
 
 

@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable
 
 from edge_models.graph.ops import (
+    Operand,
     add,
     div,
     elementwise,
-    largest,
     mask,
-    move_axis,
     mul,
     node,
-    detach,
     stored,
     sub,
     total,
@@ -47,12 +45,47 @@ def relu(x: Value) -> Value:
 def softmax(x: Value, axis: int) -> Value:
     base, places = stored(x)
     axis = places[axis]
-    y: Value = node("Softmax", [base], base.shape, lambda g: [mul(y, sub(g, total(mul(g, y), [axis])))], axis=axis)
+    y: Value = node(
+        "Softmax", [base], base.shape, lambda g: [mul(y, sub(g, total(mul(g, y), [axis])))], axis=axis
+    )
     return transpose(y, places)
 
 
 def log_softmax(x: Value, axis: int) -> Value:
     base, places = stored(x)
     axis = places[axis]
-    y: Value = node("LogSoftmax", [base], base.shape, lambda g: [sub(g, mul(exp(y), total(g, [axis])))], axis=axis)
+    y: Value = node(
+        "LogSoftmax", [base], base.shape, lambda g: [sub(g, mul(exp(y), total(g, [axis])))], axis=axis
+    )
     return transpose(y, places)
+
+
+def _extreme(op: str, wins: str, a: Value, b: Value) -> Value:
+    def share(g: Value, a: Value, b: Value) -> Value:
+        return mul(g, add(mask(wins, a, b), mul(mask("Equal", a, b), 0.5)))
+
+    return elementwise(op, [a, b], [lambda g, y, a, b: share(g, a, b), lambda g, y, a, b: share(g, b, a)])
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return _extreme("Max", "Greater", a, b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return _extreme("Min", "Less", a, b)
+
+
+def clip(x: Value, low: Operand | None, high: Operand | None, strict: bool = False) -> Value:
+    """With `strict`, a value exactly on a bound passes no gradient."""
+    for op, within, bound in (("Max", "Greater", low), ("Min", "Less", high)):
+        if bound is not None:
+            x = _bound(op, within if strict else f"{within}OrEqual", x, bound)
+    return x
+
+
+def _bound(op: str, within: str, x: Value, bound: Operand) -> Value:
+    derivatives = [
+        lambda g, y, x, bound: mul(g, mask(within, x, bound)),
+        lambda g, y, x, bound: mul(g, sub(1, mask(within, x, bound))),
+    ]
+    return elementwise(op, [x, bound], derivatives)

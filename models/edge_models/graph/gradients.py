@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from edge_models.graph.ops import add, concat, full
-from edge_models.graph.value import Value, ancestors
+from edge_models.graph import ops
+from edge_models.graph.value import Shape, Value, ancestors
 
 
 def gradients(result: Value, seed: Value, sources: Sequence[Value]) -> list[Value]:
@@ -15,17 +15,31 @@ def gradients(result: Value, seed: Value, sources: Sequence[Value]) -> list[Valu
     ends = set(sources)
     path = ancestors([result], lambda value: [] if value in ends else [x for x in value.inputs if x.learns])
     for value in reversed(path):
-        if value in parts:
-            pieces = [parts[value].get(index) or full(shape, 0) for index, shape in enumerate(value.origin)]
-            terms[value].append(concat(pieces, value.attributes["axis"]))
-        if value in ends or not (terms[value] and value.pullback and value.learns):
+        if value in ends or not (value.learns and value.pullback and (terms[value] or parts[value])):
             continue
-        gradient = reduce(add, terms.pop(value))
         if value.op == "part":
-            parts[value.inputs[0]][value.attributes["index"]] = gradient
+            parts[value.inputs[0]][value.attributes["index"]] = _sum(terms[value], value.shape)
             continue
-        for source, term in zip(value.inputs, value.pullback(gradient), strict=False):
+        found = value.pullback(parts[value] or _sum(terms[value], value.shape))
+        for source, term in zip(value.inputs, found, strict=False):
             if term and source.learns:
                 assert term.shape == source.shape, (value.op, term.shape, source.shape)
                 terms[source].append(term)
-    return [reduce(add, terms[source], full(source.shape, 0)) for source in sources]
+    return [_sum(terms[source], source.shape) for source in sources]
+
+
+def _sum(terms: list[Value], shape: Shape) -> Value:
+    """The gradients of slices that do not overlap are joined, where adding them would be quadratic."""
+    slices = sorted((x for x in terms if isinstance(x.origin, ops.Padded)), key=lambda x: x.origin.start)
+    if len(slices) > 1:
+        axis, end, pieces = slices[0].origin.axis, 0, []
+        terms = [x for x in terms if not isinstance(x.origin, ops.Padded)]
+        for padded in slices:
+            inner, its_axis, start = padded.origin
+            if its_axis == axis and start >= end:
+                pieces += [ops.full(ops.resized(shape, axis, start - end), 0), inner]
+                end = start + inner.shape[axis]
+            else:
+                terms.append(padded)
+        terms.append(ops.concat([*pieces, ops.full(ops.resized(shape, axis, shape[axis] - end), 0)], axis))
+    return reduce(ops.add, terms) if terms else ops.full(shape, 0)

@@ -7,7 +7,7 @@ folds into a matrix product, so a layer may leave its result in whatever layout 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,15 @@ from edge_models.graph.value import BOOL, FLOAT, INT, Shape, Unsupported, Value,
 
 _SHORT_AXIS = 256
 Operand = Value | float
-Pullback = Callable[[Value], Sequence[Value | None]]
+Pullback = Callable[[Any], Sequence[Value | None]]
+
+
+class Padded(NamedTuple):
+    """The origin of a tensor that is zero but for `inner`."""
+
+    inner: Value
+    axis: int
+    start: int
 
 
 def node(
@@ -47,6 +55,12 @@ def with_gradient(result: Value, inputs: Sequence[Value], pullback: Pullback) ->
     if not any(value.learns for value in inputs):
         return result
     return node("alias", [result, *inputs], result.shape, lambda g: [None, *pullback(g)])
+
+
+def with_gradients(results: Sequence[Value], inputs: Sequence[Value], pullback: Pullback) -> list[Value]:
+    """The same for several results. The pullback gets the gradients of those that are used, by index."""
+    whole = node("whole", inputs, (), pullback)
+    return [with_gradient(x, [part(whole, index, x.shape)], lambda g: [g]) for index, x in enumerate(results)]
 
 
 def detach(x: Value) -> Value:
@@ -128,13 +142,17 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     if shape == x.shape:
         return x
     if x.op == "Reshape":
-        return reshape(x.inputs[0], shape)
-    if x.data is not None and x.size <= 1024:
+        return reshape(contiguous(x.inputs[0]), shape)
+    if x.data is not None:
         return constant(x.data.reshape(shape), x.dtype)
     if x.op == "Expand" and x.inputs[0].size == 1:
         return expand(reshape(x.inputs[0], ()), shape)
-    if x.op == "Transpose" and (sunk := _reshape_in_place(x, shape)):
-        return sunk
+    if x.op == "Transpose":
+        # Where data has to move, it moves fastest if its innermost axis stays innermost.
+        innermost = x.attributes["perm"].index(x.rank - 1)
+        regrouped = move_axis(contiguous(move_axis(x, innermost, -1)), -1, innermost)
+        if sunk := _reshape_in_place(x, shape) or _reshape_in_place(regrouped, shape):
+            return sunk
     known = sum(map(varies, shape)) > 1
     target = sizes(shape if known else [-1 if varies(size) else size for size in shape])
     return node("Reshape", [x, target], shape, lambda g: [reshape(g, x.shape)])
@@ -142,6 +160,8 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 def _reshape_in_place(x: Value, shape: Shape) -> Value | None:
     """Reshape beneath the transpose, if the axes that merge lie side by side in memory."""
+    if x.op != "Transpose":
+        return None
     base, places = stored(x)
     old = [axis for axis in range(x.rank) if x.shape[axis] != 1]
     memory = sorted(old, key=places.__getitem__)
@@ -214,7 +234,13 @@ def narrow(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
         return take(x, axis, constant(picked, INT))
     bounds = [constant([number], INT) for number in (start, stop, axis)]
     shape = resized(x.shape, axis, len(picked))
-    return node("Slice", [x, *bounds], shape, lambda g: [pad(g, axis, start, x.shape[axis] - stop)])
+
+    def pullback(g: Value) -> list[Value]:
+        padded = pad(g, axis, start, x.shape[axis] - stop)
+        padded.origin = Padded(g, axis, start)
+        return [padded]
+
+    return node("Slice", [x, *bounds], shape, pullback)
 
 
 def pad(x: Value, axis: int, before: int, after: int, fill: float = 0.0) -> Value:
@@ -230,9 +256,12 @@ def split(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
         raise Unsupported("it splits the batch")
     base, places = stored(x)
     place = places[axis]
-    whole = node("Split", [base, sizes(lengths)], base.shape, lambda g: [g], axis=place, parts=len(lengths))
     shapes = [resized(base.shape, place, length) for length in lengths]
-    whole.origin = shapes
+
+    def pullback(found: dict[int, Value]) -> list[Value]:
+        return [concat([found.get(index) or full(shape, 0) for index, shape in enumerate(shapes)], place)]
+
+    whole = node("Split", [base, sizes(lengths)], base.shape, pullback, axis=place, parts=len(lengths))
     return [transpose(part(whole, index, shape), places) for index, shape in enumerate(shapes)]
 
 
@@ -264,9 +293,22 @@ def take(x: Value, axis: int, indices: Value) -> Value:
         targets = elementwise("Mod", [reshape(indices, (-1,)), size])
         if size <= _SHORT_AXIS:
             return [along(mask("Equal", unsqueeze(arange(size), 1), targets), g, axis)]
-        return [scatter(expand(reshape(targets, (-1, *[1] * (x.rank - axis - 1))), g.shape), g, axis, x.shape)]
+        return [
+            scatter(expand(reshape(targets, (-1, *[1] * (x.rank - axis - 1))), g.shape), g, axis, x.shape)
+        ]
 
     return node("Gather", [x, indices], resized(x.shape, axis, *indices.shape), pullback, axis=axis)
+
+
+def take_along(x: Value, axis: int, indices: Value) -> Value:
+    """torch's gather."""
+    return node(
+        "GatherElements",
+        [x, indices],
+        indices.shape,
+        lambda g: [scatter(indices, g, axis, x.shape)],
+        axis=axis,
+    )
 
 
 def scatter(indices: Value, x: Value, axis: int, shape: Shape) -> Value:
@@ -299,14 +341,14 @@ def elementwise(
     values = [lift(x, kind) for x in operands]
     shape = broadcast_shape(*(x.shape for x in values))
     values = [x.inputs[0] if x.op == "Expand" else x for x in values]
-    # Of equals, the oldest sets the layout: gradients then follow the forward pass.
-    leader = max(values, key=lambda x: (x.size, -x.serial))
+    leader = max(values, key=lambda x: x.size)
     places = list(range(len(shape)))
     if leader.op == "Transpose":
         places = stored(_with_rank(leader, len(shape)))[1]
         values = [transpose(_with_rank(x, len(shape)), inverse(places)) if x.rank else x for x in values]
 
     def pullback(g: Value) -> list[Value | None]:
+        g = g if op == "Add" else contiguous(g)
         return [
             unbroadcast(derivative(g, result, *values), x.shape) if derivative and x.learns else None
             for x, derivative in zip(values, derivatives, strict=True)
@@ -391,7 +433,9 @@ def _reduce(op: str, x: Value, axes: Sequence[int], derivative: Callable[..., Va
     if not axes:
         return x
     shape = [1 if axis in axes else size for axis, size in enumerate(base.shape)]
-    result = node(op, [base, constant(axes, INT)], shape, lambda g: [derivative(g, result, base, axes)])
+    result = node(
+        op, [base, constant(axes, INT)], shape, lambda g: [derivative(contiguous(g), result, base, axes)]
+    )
     return transpose(result, places)
 
 
@@ -415,7 +459,7 @@ def largest(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _is_swapped(x: Value) -> bool:
-    return x.op == "Transpose" and stored(swap(x))[0] is swap(x)
+    return x.op == "Transpose" and swap(x).op != "Transpose"
 
 
 def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-
 from typing import Any
 
 import numpy as np
@@ -18,25 +17,27 @@ Taps = NDArray[np.int64]
 """For each place in the result, the places that it is made from."""
 
 
-def max_pool(x: Value, window: Window, places: Shape) -> Value:
+def max_pool(x: Value, places: Shape, window: Window) -> Value:
     """ReLU and a bias both commute with it, and are cheaper after it."""
     match x.origin:
         case (function, before) if function is relu and not _runs_natively(x):
-            return relu(max_pool(before, window, places))
+            return relu(max_pool(before, places, window))
         case Convolution() as layer if places == window.positions(x.shape[2:]) and not _runs_natively(x):
             if wide := widen_for_pool(layer, window):
                 pooled = ops.largest(ops.reshape(convolve(wide), (*x.shape[:2], -1, *places)), [2])
                 return add_bias(ops.reshape(pooled, (*x.shape[:2], *places)), layer.bias)
             if layer.bias:
-                return add_bias(max_pool(convolve(replace(layer, bias=None)), window, places), layer.bias)
+                return add_bias(max_pool(convolve(replace(layer, bias=None)), places, window), layer.bias)
     if _runs_natively(x) and places == window.positions(x.shape[2:]):
-        return ops.node("MaxPool", [x], (*x.shape[:2], *places), kernel_shape=window.kernel, **window.attributes)
+        return ops.node(
+            "MaxPool", [x], (*x.shape[:2], *places), kernel_shape=window.kernel, **window.attributes
+        )
     for axis, count in enumerate(places, 2):
         x = _largest_tap(x, axis, _taps(window, axis - 2, count))
     return x
 
 
-def average_pool(x: Value, window: Window, places: Shape, count_padding: bool) -> Value:
+def average_pool(x: Value, places: Shape, window: Window, count_padding: bool) -> Value:
     for axis, count in enumerate(places, 2):
         size, taps = x.shape[axis], _taps(window, axis - 2, count)
         inside = (taps >= 0) & (taps < size)
@@ -62,7 +63,9 @@ def adaptive_average_pool(x: Value, places: Shape) -> Value:
 
 def mix_taps(x: Value, axis: int, taps: Taps, shares: NDArray[Any]) -> Value:
     """Each place becomes the weighted sum of its taps."""
-    shares = shares.flat[0] if np.ptp(shares) == 0 else shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
+    shares = (
+        shares.flat[0] if np.ptp(shares) == 0 else shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
+    )
     windows = _windows(x, axis, taps.clip(0, x.shape[axis] - 1))
     mixed = ops.total(ops.mul(windows, ops.constant(shares)), [axis + 1])
     return ops.reshape(mixed, ops.resized(x.shape, axis, len(taps)))
@@ -77,7 +80,9 @@ def _largest_tap(x: Value, axis: int, taps: Taps) -> Value:
 
 def _windows(x: Value, axis: int, taps: Taps) -> Value:
     tiled = np.array_equal(taps.ravel(), np.arange(taps.size))
-    picked = ops.narrow(x, axis, 0, taps.size) if tiled else ops.take(x, axis, ops.constant(taps.ravel(), INT))
+    picked = (
+        ops.narrow(x, axis, 0, taps.size) if tiled else ops.take(x, axis, ops.constant(taps.ravel(), INT))
+    )
     return ops.reshape(picked, ops.resized(x.shape, axis, *taps.shape))
 
 

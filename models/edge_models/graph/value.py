@@ -33,10 +33,10 @@ class Value:
     """Whether a gradient flows through it to some weight."""
     data: NDArray[Any] | None = None
     """A constant's content."""
-    pullback: Callable[["Value"], Sequence["Value | None"]] | None = None
-    """From its own gradient to those of its inputs."""
+    pullback: Callable[[Any], Sequence["Value | None"]] | None = None
+    """From its own gradient to those of its inputs. With several results, it gets theirs by index."""
     origin: Any = None
-    """The layer that made it, for the next layer to fuse with."""
+    """How it was made, for whatever uses it to take a shortcut."""
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property

@@ -1,82 +1,126 @@
 """From values to ONNX files."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from edge_models.graph import ops
+from edge_models.graph.loop import Body
 from edge_models.graph.value import BATCH, Value, ancestors, varies
 
 OPSET, IR_VERSION = 18, 8
 _SHARED_FROM_BYTES = 256
 
 
-def needed(outputs: Sequence[Value]) -> list[Value]:
+def needed(outputs: Iterable[Value]) -> list[Value]:
     return ancestors(outputs, lambda value: value.inputs[:1] if value.op == "alias" else value.inputs)
 
 
 def write_model(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> onnx.ModelProto:
     """Only what the outputs need, and equal expressions once. Names are short, for devices pay for them."""
     graph = onnx.GraphProto(name="g")
-    names: dict[Value, str] = {}
-    written: dict[object, str] = {}
-    ports = {value: None for value in inputs}
-    for value in needed(list(outputs.values())):
-        if value.op == "input":
-            ports[value] = None
-            names[value] = value.attributes["name"]
-        elif value.op == "alias":
-            names[value] = names[value.inputs[0]]
-        elif value.op == "part":
-            names[value] = f"{names[value.inputs[0]]}.{value.attributes['index']}"
-        else:
-            key = _key(value, names)
-            if key not in written:
-                written[key] = _write(graph, value, names, np.base_repr(len(written), 36))
-            names[value] = written[key]
-    _name_outputs(graph, {name: names[value] for name, value in outputs.items()})
+    values = needed(outputs.values())
+    writer = _Writer(graph)
+    writer.write(values, graph)
+    _name_outputs(graph, {name: writer.names[value] for name, value in outputs.items()})
+    ports = dict.fromkeys([*inputs, *(value for value in values if value.op == "input")])
     graph.input.extend(_port(value.attributes["name"], value) for value in ports)
     graph.output.extend(_port(name, value) for name, value in outputs.items())
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
 
 
-def _key(value: Value, names: Mapping[Value, str]) -> object:
-    if value.data is not None:
-        return _digest(value)
-    return value.op, tuple(names[x] for x in value.inputs), repr(value.attributes)
+class _Writer:
+    def __init__(self, root: onnx.GraphProto) -> None:
+        self.names: dict[Value, str] = {}
+        self._root = root
+        self._written: dict[object, str] = {}
+        self._fresh = (np.base_repr(number, 36) for number in itertools.count())
+
+    def write(self, values: Iterable[Value], graph: onnx.GraphProto) -> None:
+        for value in values:
+            if value not in self.names:
+                self.names[value] = self._name(value, graph)
+
+    def _name(self, value: Value, graph: onnx.GraphProto) -> str:
+        inputs = [self.names.get(x, "") for x in value.inputs]
+        if value.op == "input":
+            return str(value.attributes["name"])
+        if value.op == "alias":
+            return inputs[0]
+        if value.op == "part":
+            return f"{inputs[0]}.{value.attributes['index']}"
+        if value.data is not None:
+            return self._constant(value.data)
+        if value.op == "Transpose" and (simpler := _with_fewer_axes(value)):
+            self.write(ancestors([simpler], lambda x: [] if x in self.names else x.inputs), graph)
+            return self.names[simpler]
+        key = value.op, *inputs, repr(value.attributes), id(value.attributes.get("body"))
+        if key not in self._written:
+            self._written[key] = self._node(value, inputs, graph)
+        return self._written[key]
+
+    def _constant(self, data: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> str:
+        digest = hashlib.sha256(repr((data.shape, data.dtype)).encode() + data.tobytes()).hexdigest()[:16]
+        if digest not in self._written:
+            # Named by content, a large constant has the same name in every graph.
+            self._written[digest] = f"c{digest}" if data.nbytes >= _SHARED_FROM_BYTES else next(self._fresh)
+            self._root.initializer.append(numpy_helper.from_array(data, self._written[digest]))
+        return self._written[digest]
+
+    def _node(self, value: Value, inputs: list[str], graph: onnx.GraphProto) -> str:
+        name, attributes = next(self._fresh), dict(value.attributes)
+        results = [f"{name}.{index}" for index in range(attributes.pop("parts", 0))] or [name]
+        if body := attributes.get("body"):
+            inputs, attributes["body"] = inputs[: len(body.inputs)], self._body(body)
+        if value.op == "batch":
+            graph.node.append(helper.make_node("Shape", ["x"], results, end=1))
+        else:
+            graph.node.append(helper.make_node(value.op, inputs, results, **attributes))
+        return name
+
+    def _body(self, body: Body) -> onnx.GraphProto:
+        graph = onnx.GraphProto(name="step")
+        self.names.update(zip(body.inputs, self._fresh, strict=False))
+        self.write(body.inner, graph)
+        graph.input.extend(_port(self.names[value], value) for value in body.inputs)
+        graph.output.extend(_port(self.names[value], value) for value in body.outputs)
+        return graph
 
 
-def _digest(value: Value) -> str:
-    assert value.data is not None
-    return hashlib.sha256(repr((value.shape, value.dtype)).encode() + value.data.tobytes()).hexdigest()[:16]
+def _with_fewer_axes(value: Value) -> Value | None:
+    """The runtime is fast only where a single axis moves, so axes that move together are merged."""
+    base, order = ops.stored(value)
+    kept = [axis for axis in range(base.rank) if base.shape[axis] != 1]
+    steps = itertools.groupby(enumerate(a for a in order if a in kept), lambda p: kept.index(p[1]) - p[0])
+    runs = [[axis for _, axis in run] for _, run in steps]
+    moved = [sorted(runs).index(run) for run in runs]
+    if len(runs) == base.rank or _moves_one_axis(order):
+        return None
+    merged = ops.reshape(
+        ops.contiguous(base), [math.prod(base.shape[a] for a in run) for run in sorted(runs)]
+    )
+    return ops.reshape(ops.contiguous(ops.transpose(merged, moved)), value.shape)
 
 
-def _write(graph: onnx.GraphProto, value: Value, names: Mapping[Value, str], name: str) -> str:
-    if value.data is not None:
-        # Named by content, a large constant has the same name in every graph.
-        name = f"c{_digest(value)}" if value.data.nbytes >= _SHARED_FROM_BYTES else name
-        graph.initializer.append(numpy_helper.from_array(value.data, name))
-    elif value.op == "batch":
-        graph.node.append(helper.make_node("Shape", ["x"], [name], end=1))
-    else:
-        attributes = dict(value.attributes)
-        parts = attributes.pop("parts", 0)
-        results = [f"{name}.{index}" for index in range(parts)] or [name]
-        graph.node.append(helper.make_node(value.op, [names[x] for x in value.inputs], results, **attributes))
-    return name
+def _moves_one_axis(order: list[int]) -> bool:
+    return any((rest := [a for a in order if a != axis]) == sorted(rest) for axis in order)
 
 
 def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, str]) -> None:
     computed = {name for node in graph.node for name in node.output}
+    bodies = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
     renamed: dict[str, str] = {}
     for name, inner in outputs.items():
         if inner in computed and inner not in renamed:
             renamed[inner] = name
         else:
             graph.node.append(helper.make_node("Identity", [inner], [name]))
-    for node in graph.node:
+    for node in (node for scope in [graph, *bodies] for node in scope.node):
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]
 
@@ -86,16 +130,12 @@ def _port(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def extract_shared(first: onnx.ModelProto, second: onnx.ModelProto) -> bytes:
-    """Take out the large constants that both have. Appending the result to either restores it."""
-    common = {tensor.name for tensor in first.graph.initializer if tensor.name.startswith("c")}
-    shared = [tensor for tensor in second.graph.initializer if tensor.name in common]
-    if not shared:
-        return b""
-    content: bytes = onnx.ModelProto(graph=onnx.GraphProto(initializer=shared)).SerializeToString()
-    common = {tensor.name for tensor in shared}
-    for tensors in (first.graph.initializer, second.graph.initializer):
+def extract_shared(*models: onnx.ModelProto) -> bytes:
+    """Take out the large constants that all have. Appending the result to any of them restores it."""
+    common = set.intersection(*({t.name for t in m.graph.initializer if t.name[0] == "c"} for m in models))
+    shared = onnx.GraphProto(initializer=[t for t in models[0].graph.initializer if t.name in common])
+    for tensors in (model.graph.initializer for model in models):
         for index in reversed(range(len(tensors))):
             if tensors[index].name in common:
                 del tensors[index]
-    return content
+    return onnx.ModelProto(graph=shared).SerializeToString() if common else b""

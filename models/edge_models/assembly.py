@@ -1,0 +1,151 @@
+"""From the job's [model] table to a torch module with its starting weights and frozen layers."""
+
+import importlib.util
+import inspect
+import sys
+import traceback
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from edge_models.objective import Objective
+from edge_models.zoo import FACTORIES
+from edge_sdk.basics import Task
+from edge_sdk.errors import FedrhbError
+from edge_sdk.model.spec import ModelSpec
+
+_OWN_MODULE = "fedrhb_own_model"
+
+
+@contextmanager
+def assemble(spec: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs: int) -> Iterator[Objective]:
+    """The user's folder is importable while the context lasts."""
+    with _factory(spec.name) as factory:
+        made = _call(factory, spec, {"input_shape": input_shape, "outputs": outputs, "task": task})
+        module, loss = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+        if not isinstance(module, nn.Module) or not (loss is None or callable(loss)):
+            raise FedrhbError(
+                f"{spec.name} must return a torch module, or a module and a loss, not {type(made).__name__}"
+            )
+        if isinstance(loss, nn.Module) and not set(loss.parameters()) <= set(module.parameters()):
+            raise FedrhbError(f"the loss of {spec.name} has parameters of its own: put them in the model")
+        objective = Objective(module, task, input_shape, outputs, loss)
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            with objective.evaluating(), torch.no_grad():
+                objective.predict(objective.example(2))
+        if spec.weights:
+            _load_weights(module, Path(spec.weights))
+        _freeze(module, spec.freeze)
+        yield objective
+
+
+@contextmanager
+def _factory(name: str) -> Iterator[Callable[..., Any]]:
+    if name in FACTORIES:
+        yield FACTORIES[name]
+        return
+    file, _, attribute = name.rpartition(":")
+    if not (file.endswith(".py") and attribute):
+        raise FedrhbError(f"name your own model as FILE.py:FACTORY, not {name!r}")
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise FedrhbError(f"cannot find the model file {file}")
+    spec = importlib.util.spec_from_file_location(_OWN_MODULE, path)
+    assert spec
+    loaded = set(sys.modules)
+    source = sys.modules[_OWN_MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        # Not through the loader, whose bytecode cache misses an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), source.__dict__)
+        if not callable(getattr(source, attribute, None)):
+            raise FedrhbError(f"{file} has no function or class named {attribute}")
+        yield getattr(source, attribute)
+    except FedrhbError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{file}, line {lines[-1]}" if lines else name
+        raise FedrhbError(f"{place}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+        for key in set(sys.modules) - loaded:
+            if Path(vars(sys.modules[key]).get("__file__") or "/").parent == path.parent:
+                del sys.modules[key]
+
+
+def _call(factory: Callable[..., Any], spec: ModelSpec, facts: dict[str, Any]) -> Any:
+    wanted = inspect.signature(factory).parameters
+    settings = {
+        key: value for key in ("hidden", "dropout", "kernel") if (value := getattr(spec, key)) is not None
+    }
+    if unused := [key for key in settings if key not in wanted]:
+        raise FedrhbError(f"the model {spec.name} has no setting {unused[0]}")
+    offered = facts | settings
+    for key, slot in wanted.items():
+        if (
+            key not in offered
+            and slot.default is slot.empty
+            and slot.kind not in (slot.VAR_KEYWORD, slot.VAR_POSITIONAL)
+        ):
+            raise FedrhbError(f"{spec.name} asks for {key}; a factory can ask for {', '.join(offered)}")
+    return factory(**{key: value for key, value in offered.items() if key in wanted})
+
+
+def _load_weights(module: nn.Module, path: Path) -> None:
+    """Tensors that the file lacks keep their fresh values, as a new head should."""
+    try:
+        if path.suffix == ".npz":
+            with np.load(path, allow_pickle=False) as arrays:
+                found = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        elif path.suffix == ".safetensors":
+            found = load_file(path)
+        else:
+            raise FedrhbError(f"{path}: starting weights must be a .safetensors or .npz file")
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+        raise FedrhbError(f"cannot read the starting weights {path}: {error}") from error
+    state = module.state_dict()
+    for name, tensor in found.items():
+        if name not in state:
+            raise FedrhbError(f"{path} holds {name}, which the model lacks; its tensors are {_few(state)}")
+        if tensor.shape != state[name].shape:
+            raise FedrhbError(
+                f"{name} is {tuple(tensor.shape)} in {path} and {tuple(state[name].shape)} in the model"
+            )
+    module.load_state_dict(found, strict=False)
+
+
+def _freeze(module: nn.Module, patterns: tuple[str, ...]) -> None:
+    """A frozen normalisation keeps its statistics too, as does one that the factory left in eval mode."""
+    resting = [layer for layer in module.modules() if module.training and not layer.training]
+    layers, parameters = dict(module.named_modules()), dict(module.named_parameters())
+    for pattern in patterns:
+        matches = [x for name, x in (layers | parameters).items() if fnmatchcase(name, pattern)]
+        if not matches:
+            raise FedrhbError(
+                f"freeze: the model has no layer {pattern!r}; its tensors are {_few(parameters)}"
+            )
+        for match in matches:
+            match.requires_grad_(False)
+    module.train()
+    for layer in layers.values():
+        inside = [parameter.requires_grad for parameter in layer.parameters()]
+        if inside and not any(inside):
+            resting += [norm for norm in layer.modules() if hasattr(norm, "running_mean")]
+    for layer in resting:
+        layer.training = False
+
+
+def _few(names: dict[str, Any]) -> str:
+    return ", ".join(list(names)[:12]) + (", ..." if len(names) > 12 else "")

@@ -1,0 +1,71 @@
+"""Rules for recurrent layers and attention."""
+
+import math
+from functools import partial
+from typing import Any
+
+from edge_models.graph import functions as fn
+from edge_models.graph import ops, recurrent
+from edge_models.graph.value import BOOL, Unsupported, Value
+from edge_models.rules.randomness import dropout
+from edge_models.rules.table import Context, rule
+
+
+def _recurrent(
+    cell: recurrent.Cell,
+    c: Context,
+    x: Value,
+    first: Value | list[Value],
+    parameters: list[Value],
+    *options: Any,
+) -> list[Value]:
+    if c.overload == "data":
+        raise Unsupported("packed sequences are not supported")
+    has_biases, layers, rate, training, both_ways, batch_first = options
+    directions, each = 1 + both_ways, 4 if has_biases else 2
+    if len(parameters) != layers * directions * each:
+        raise Unsupported("proj_size is not supported")
+    order = [1, 2, 0] if batch_first else [0, 2, 1]
+    x, ends = ops.transpose(x, order), []
+    for layer in range(layers):
+        if layer:
+            x = ops.swap(dropout(c, ops.swap(x), rate, training))
+        outputs = []
+        for index in range(layer * directions, (layer + 1) * directions):
+            states = [
+                ops.narrow(state, 0, index, index + 1)
+                for state in (first if isinstance(first, list) else [first])
+            ]
+            states = [ops.swap(ops.reshape(state, state.shape[1:])) for state in states]
+            own = parameters[index * each : (index + 1) * each]
+            output, last = recurrent.recur(cell, x, states, own, index % directions == 1, c.plain)
+            outputs.append(output)
+            ends.append([ops.unsqueeze(ops.swap(state), 0) for state in last])
+        x = ops.concat(outputs, 1)
+    return [
+        ops.transpose(x, ops.inverse(order)),
+        *(ops.concat(column, 0) for column in zip(*ends, strict=True)),
+    ]
+
+
+rule("lstm")(partial(_recurrent, recurrent.LSTM()))
+rule("gru")(partial(_recurrent, recurrent.GRU()))
+rule("rnn_tanh")(partial(_recurrent, recurrent.Plain(fn.tanh)))
+rule("rnn_relu")(partial(_recurrent, recurrent.Plain(fn.relu)))
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    c: Context, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
+) -> Value:
+    rate, causal, scale, grouped = options
+    if grouped:
+        raise Unsupported("enable_gqa is not supported")
+    scores = ops.matmul(ops.mul(query, scale or query.shape[-1] ** -0.5), ops.swap(key))
+    if causal:
+        mask = ops.compare(
+            "LessOrEqual", ops.arange(key.shape[-2]), ops.unsqueeze(ops.arange(query.shape[-2]), 1)
+        )
+    if mask:
+        scores = ops.add(scores, ops.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask)
+    return ops.matmul(dropout(c, fn.softmax(scores, -1), rate, True), value)

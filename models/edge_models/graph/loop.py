@@ -26,9 +26,11 @@ def scan(
     following, records = step(carried, slices)
     # Each output of a body needs a node of its own.
     outputs: list[Value] = []
+    copies: dict[Value, Value] = {}
     for value in following + records:
-        repeated = value in outputs or value.op in ("slot", "part")
-        outputs.append(ops.node("Identity", [value], value.shape) if repeated else value)
+        own = value not in copies and value.op not in ("slot", "part")
+        copies[value] = value if own else ops.node("Identity", [copies.get(value, value)], value.shape)
+        outputs.append(copies[value])
     slots = carried + slices
     varying, inner = set(slots), []
     for value in ancestors(outputs, lambda value: value.inputs if value.serial > slots[0].serial else []):

@@ -27,7 +27,7 @@ class Cell(Protocol):
         """Factors for `backward`, for all steps at once."""
 
     def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        """The gradients of z and of `late`, and what reaches the earlier states without passing the matrix."""
+        """The gradients of z and of `late`, and what reaches the earlier states beside the matrix."""
 
 
 def _gates(z: Value, count: int) -> Values:

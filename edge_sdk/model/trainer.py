@@ -1,5 +1,6 @@
 """Local training and inference with a compiled model."""
 
+import logging
 import math
 import threading
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from edge_sdk.model.stock_engine import StockEngine
 
 Batch = Mapping[str, NDArray[Any]]
 _VALUES_TAKEN_AT_ONCE = 65_536
+_log = logging.getLogger(__name__)
 
 
 class Engine(Protocol):
@@ -32,8 +34,8 @@ class Trainer:
     """Remembers nothing from one call to the next, so one serves any number of devices."""
 
     def __init__(self, model: CompiledModel, threads: int = 1) -> None:
-        screen(model.training_graph + model.shared_constants)
-        screen(model.inference_graph)
+        for graph in (model.training_graph, model.inference_graph, model.forward_graph, model.shared_constants):
+            screen(graph)
         self.model = model
         self._threads = threads
         self._trainable = model.trainable
@@ -86,6 +88,14 @@ class Trainer:
 
     @cached_property
     def engine(self) -> Engine:
+        """A model built for onnxruntime-training still trains where only stock onnxruntime is installed."""
+        if self.model.forward_graph and hasattr(onnxruntime.capi.onnxruntime_pybind11_state, "GradientGraphBuilder"):
+            from edge_sdk.model.training_engine import TrainingEngine
+
+            _log.info("training on onnxruntime-training %s", onnxruntime.__version__)
+            return TrainingEngine(self.model, self._weights, self._gradient, self._threads)
+        if self.model.forward_graph:
+            _log.info("onnxruntime-training is not installed: training on stock onnxruntime")
         return StockEngine(self.model, self._weights, self._gradient, self._threads)
 
     @cached_property

@@ -66,7 +66,7 @@ class _Lowering:
         for value, shape in zip(results, call.shapes, strict=False):
             if value.shape != tuple(shape):
                 raise Unsupported(f"this use of {call.op} is not supported")
-        return results if call.tracks_gradient else [ops.detach(value) for value in results]
+        return results if call.tracks_gradient else [context.detach(value) for value in results]
 
     def _write(self, ref: Ref, new: Value) -> None:
         name = self._trace.state.get(ref, "")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_models.graph import ops, spectral
-from edge_models.graph.gradients import gradients
 from edge_models.graph.value import INT, Shape, Value
 from edge_models.graph.window import Window
 
@@ -45,40 +46,60 @@ def add_bias(y: Value, bias: Value | None) -> Value:
     return ops.add(y, ops.reshape(bias, (-1, *[1] * (y.rank - 2)))) if bias else y
 
 
-def convolve_transposed(g: Value, layer: Convolution) -> Value:
-    """The gradient that `layer` would give its input for `g`, as a layer in its own right."""
-
-    def pullback(x: Value) -> list[Value]:
-        forward = replace(layer, x=ops.detach(x), bias=None)
-        weight_gradient = gradients(convolve(forward), g, [layer.weight])[0]
-        return [convolve(forward), weight_gradient]
-
-    return ops.with_gradient(_spread(g, layer), [g, layer.weight], pullback)
+def convolve_transposed(g: Value, weight: Value, window: Window, groups: int, extent: Shape) -> Value:
+    """Also the gradient of a convolution's input. With a stride of s it is s convolutions, interleaved."""
+    rank, placements, margins = len(extent), [], []
+    counts = [-(-size // stride) for size, stride in zip(extent, window.stride, strict=True)]
+    for axis, (stride, padding) in enumerate(zip(window.stride, window.padding, strict=True)):
+        lags, phases = np.divmod(np.arange(window.kernel[axis]) * window.dilation[axis] - padding, stride)
+        placed = np.zeros((stride, np.ptp(lags) + 1, len(lags)))
+        placed[phases, lags.max() - lags, np.arange(len(lags))] = 1
+        placements.append(placed)
+        margins.append((int(lags.max()), counts[axis] - int(lags.min()) - g.shape[2 + axis]))
+    for axis, (before, after) in enumerate(margins, 2):
+        g = ops.pad(g, axis, before, after)
+    kernel = [placed.shape[1] for placed in placements]
+    channels = weight.shape[1]
+    weight = ops.reshape(_in_phases(weight, placements), (-1, groups, g.shape[1] // groups, channels, *kernel))
+    weight = ops.transpose(weight, [1, 0, 3, 2, *range(4, 4 + rank)])
+    weight = ops.reshape(weight, (-1, g.shape[1] // groups, *kernel))
+    y = convolve(Convolution(g, weight, None, Window.of(rank, kernel, [1], [0], [1]), groups))
+    y = ops.reshape(y, (g.shape[0], groups, *window.stride, channels, *counts))
+    y = ops.transpose(y, [0, 1, 2 + rank, *(a for i in range(rank) for a in (3 + rank + i, 2 + i))])
+    y = ops.reshape(y, (g.shape[0], -1, *np.multiply(counts, window.stride).tolist()))
+    for axis, size in enumerate(extent, 2):
+        y = ops.narrow(y, axis, 0, size)
+    return y
 
 
 def widen_for_pool(layer: Convolution, pool: Window) -> Convolution | None:
-    """A convolution that gives each of the pool's places a filter of its own, where that is cheaper:
+    """A convolution with filters for each of the pool's places in turn, where that is cheaper:
     it copies far fewer patches, and the pool then runs along one axis."""
-    window, (filters, channels) = layer.window, layer.weight.shape[:2]
-    kernel = tuple(np.add(window.reach, np.multiply(window.stride, np.subtract(pool.kernel, 1))) + 1)
-    thin = channels < _FEW_CHANNELS and layer.groups == 1 and not layer.x.learns
-    if not (
-        thin and pool.tiles and layer.weight.data is None and math.prod(kernel) < 2 * math.prod(window.kernel)
-    ):
+    window, channels = layer.window, layer.weight.shape[1]
+    kernel = (np.add(window.reach, np.multiply(window.stride, np.subtract(pool.kernel, 1))) + 1).tolist()
+    thin = channels < _FEW_CHANNELS and layer.groups == 1 and not layer.x.learns and layer.weight.data is None
+    if not (thin and pool.tiles and math.prod(kernel) < 2 * math.prod(window.kernel)):
         return None
-    weight, axes = layer.weight, range(len(kernel))
-    for axis in axes:
+    placements = []
+    for axis, size in enumerate(kernel):
         starts = np.arange(pool.kernel[axis]) * window.stride[axis]
         taps = np.add.outer(starts, np.arange(window.kernel[axis]) * window.dilation[axis])
-        placed = np.arange(kernel[axis])[:, None] == taps[:, None, :]
-        weight = ops.along(ops.constant(placed.reshape(-1, window.kernel[axis])), weight, 2 + axis)
-    weight = ops.reshape(
-        weight, (filters, channels, *np.column_stack([pool.kernel, kernel]).ravel().tolist())
-    )
-    weight = ops.transpose(weight, [0, *(2 + 2 * axis for axis in axes), 1, *(3 + 2 * axis for axis in axes)])
+        placements.append(np.arange(size)[:, None] == taps[:, None, :])
+    weight = ops.move_axis(_in_phases(layer.weight, placements), 0, 1)
     stride = np.multiply(window.stride, pool.kernel).tolist()
-    wide = Window.of(len(kernel), np.array(kernel).tolist(), stride, window.padding, [1])
-    return Convolution(layer.x, ops.reshape(ops.contiguous(weight), (-1, channels, *wide.kernel)), None, wide)
+    wide = Window.of(len(kernel), kernel, stride, window.padding, [1])
+    return Convolution(layer.x, ops.reshape(weight, (-1, channels, *kernel)), None, wide)
+
+
+def _in_phases(weight: Value, placements: Sequence[NDArray[Any]]) -> Value:
+    """(phases, filters, channels, *taps), by one table an axis of (phase, new tap, old tap)."""
+    rank, pairs = len(placements), [size for placed in placements for size in placed.shape[:2]]
+    moved = ops.contiguous(ops.transpose(weight, [*range(2, 2 + rank), 1, 0]))
+    for axis, placed in enumerate(placements):
+        moved = ops.along(ops.constant(placed.reshape(-1, placed.shape[2])), moved, axis)
+    moved = ops.reshape(moved, (*pairs, *moved.shape[-2:]))
+    moved = ops.transpose(moved, [*range(0, 2 * rank, 2), 2 * rank + 1, 2 * rank, *range(1, 2 * rank, 2)])
+    return ops.reshape(moved, (-1, *weight.shape[:2], *pairs[1::2]))
 
 
 def _spectra_pay(layer: Convolution) -> bool:
@@ -136,14 +157,4 @@ def _offsets(extent: Sequence[int], counts: Shape, steps: Shape) -> Value:
 
 def _spread(g: Value, layer: Convolution) -> Value:
     """The gradient of the layer's input."""
-    window, weight, shape = layer.window, ops.detach(layer.weight), layer.x.shape
-    margins = np.subtract(window.reach, window.padding).tolist()
-    if set(window.stride) == {1} and layer.groups == 1 and min(margins) >= 0 and weight.data is None:
-        taps = ops.reshape(weight, (*weight.shape[:2], -1))
-        mirrored = ops.reshape(ops.flip(taps, 2), weight.shape)
-        back = replace(window, padding=tuple(margins))
-        return _by_patches(Convolution(ops.detach(g), ops.move_axis(mirrored, 0, 1), None, back))
-    covered = np.multiply(np.subtract(g.shape[2:], 1), window.stride) + margins - np.array(window.padding) + 1
-    rest = np.subtract(shape[2:], covered).tolist()
-    attributes = {"group": layer.groups, "output_padding": rest, **window.attributes}
-    return ops.node("ConvTranspose", [g, weight], shape, **attributes)
+    return convolve_transposed(g, layer.weight, layer.window, layer.groups, layer.x.shape[2:])

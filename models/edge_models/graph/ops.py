@@ -204,7 +204,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def expand(x: Value, shape: Sequence[int]) -> Value:
     x = x.inputs[0] if x.op == "Expand" else x
-    if x.size == math.prod(shape):
+    if x.size and x.size == math.prod(shape):
         return reshape(x, shape)
     return node("Expand", [x, sizes(shape)], shape, lambda g: [unbroadcast(g, x.shape)])
 
@@ -244,7 +244,9 @@ def narrow(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
 
 
 def pad(x: Value, axis: int, before: int, after: int, fill: float = 0.0) -> Value:
-    blocks = [full(resized(x.shape, axis, size), fill, x.dtype) for size in (before, after)]
+    """A negative width cuts."""
+    x = narrow(x, axis, max(0, -before), x.shape[axis] - max(0, -after))
+    blocks = [full(resized(x.shape, axis, max(0, size)), fill, x.dtype) for size in (before, after)]
     return concat([blocks[0], x, blocks[1]], axis)
 
 

@@ -62,9 +62,7 @@ def _conv_transpose(c: Context, x: Value, weight: Value, bias: Optional, *option
     _batched(x, weight)
     stride, padding, _, groups, dilation = options
     window = Window.of(x.rank - 2, weight.shape[2:], stride, padding, dilation)
-    return add_bias(
-        convolve_transposed(x, Convolution(ops.full(c.shape, 0), weight, None, window, groups)), bias
-    )
+    return add_bias(convolve_transposed(x, weight, window, groups, c.shape[2:]), bias)
 
 
 def _pool_rules(rank: int) -> None:

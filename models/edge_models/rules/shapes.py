@@ -10,7 +10,7 @@ from edge_models.graph.value import BOOL, FLOAT, INT, Unsupported, Value, varies
 from edge_models.rules.table import Context, rule, typed
 
 rule("alias", "clone", "contiguous", "lift_fresh", "to", "to_copy", "type_as")(lambda c, x, *_: x)
-rule("detach")(lambda c, x: ops.detach(x))
+rule("detach")(lambda c, x: c.detach(x))
 rule("copy", "fill")(lambda c, x, source, *_: ops.expand(typed(source, c.dtype), c.shape))
 rule("empty", "empty_like", "new_empty", "new_zeros", "zero", "zeros", "zeros_like")(
     lambda c, *_: ops.full(c.shape, 0, c.dtype)
@@ -107,14 +107,13 @@ def _unfold(c: Context, x: Value, axis: int, size: int, step: int) -> Value:
 @rule("pad")
 def _pad(c: Context, x: Value, widths: Sequence[int], mode: str, fill: float | None) -> Value:
     for axis, before, after in zip(reversed(range(x.rank)), widths[::2], widths[1::2], strict=False):
-        x = ops.narrow(x, axis, max(0, -before), x.shape[axis] - max(0, -after))
-        before, after = max(0, before), max(0, after)
         if mode == "constant":
             x = ops.pad(x, axis, before, after, fill or 0)
         elif before or after:
+            x = ops.pad(x, axis, min(0, before), min(0, after))
             numpy_mode: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
             x = ops.take(
-                x, axis, ops.constant(np.pad(np.arange(x.shape[axis]), (before, after), numpy_mode), INT)
+                x, axis, ops.constant(np.pad(np.arange(x.shape[axis]), (max(0, before), max(0, after)), numpy_mode), INT)
             )
     return x
 
@@ -126,7 +125,7 @@ def _embedding(c: Context, table: Value, indices: Value, padding: int, by_freque
     rows = ops.take(table, 0, indices)
     if padding < 0:
         return rows
-    return ops.where(ops.unsqueeze(ops.compare("Equal", indices, padding), -1), ops.detach(rows), rows)
+    return ops.where(ops.unsqueeze(ops.compare("Equal", indices, padding), -1), c.detach(rows), rows)
 
 
 @rule("gather")

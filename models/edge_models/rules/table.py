@@ -44,6 +44,11 @@ class Context:
         bounds = [ops.constant([bound], INT) for bound in (start, start + count)]
         return ops.reshape(ops.node("Slice", [self.noise, *bounds], (count, BATCH)), shape)
 
+    def detach(self, x: Value) -> Value:
+        if self.plain and x.learns:
+            raise Unsupported("it stops a gradient, which onnxruntime-training cannot: use the default engine")
+        return ops.detach(x)
+
     def drawn(self, value: Value) -> Value:
         self.draws.append(value)
         return value

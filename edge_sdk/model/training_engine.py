@@ -1,0 +1,59 @@
+"""Gradients from onnxruntime-training, which derives the backward pass itself.
+
+Its artifacts are made here from the screened forward graph, so neither its own operators nor its
+checkpoint format travel, and the machine that builds the job does not need the package.
+"""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnxruntime.training import api, artifacts
+
+from edge_sdk.basics import Floats
+from edge_sdk.errors import FedrhbError
+from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.session import session_options
+
+
+class TrainingEngine:
+    def __init__(self, model: CompiledModel, weights: Floats, gradient: Floats, threads: int) -> None:
+        forward = onnx.load_from_string(model.forward_graph + model.shared_constants)
+        ports = {port.name: port for port in forward.graph.input}
+        tensors = {f"w{index}": tensor for index, tensor in enumerate(model.layout) if f"w{index}" in ports}
+        views = {name: weights[tensor.span].reshape(tensor.shape) for name, tensor in tensors.items()}
+        learning = [name for name, tensor in tensors.items() if tensor.kind == "weight"]
+        for name in learning:
+            forward.graph.input.remove(ports[name])
+            forward.graph.initializer.append(onnx.numpy_helper.from_array(views[name], name))
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                artifacts.generate_artifacts(forward, requires_grad=learning, artifact_directory=folder)
+                state = api.CheckpointState.load_checkpoint(Path(folder, "checkpoint"))
+                graph = Path(folder, "training_model.onnx")
+                self._module = api.Module(graph, state, session_options=session_options(threads))
+        except Exception as error:  # the runtime's errors share no other base
+            raise FedrhbError(
+                f"onnxruntime-training cannot train this model, so build it for the default engine: {error}"
+            ) from error
+        self._gradient, self._views = gradient, views
+        self._inputs = self._module.input_names()
+        self._parameters = [(state.parameters[name], views[name], tensors[name].span) for name in learning]
+        self._statistics = [model.layout[int(name[1:])].span for name in self._module.output_names()[1:]]
+
+    def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
+        for parameter, view, _ in self._parameters:
+            parameter.data = view
+        self._module.lazy_reset_grad()
+        feed = {**batch, **self._views}
+        results = self._module(*(feed[name] for name in self._inputs))
+        loss, *statistics = results if isinstance(results, tuple) else [results]
+        self._gradient[:] = 0
+        for parameter, _, span in self._parameters:
+            self._gradient[span] = parameter.grad.ravel()
+        for span, values in zip(self._statistics, statistics, strict=True):
+            self._gradient[span] = values
+        return float(loss)

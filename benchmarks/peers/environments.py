@@ -41,3 +41,11 @@ def python_with(name: str, *requirements: str, share_torch: bool = False) -> Pat
     )
     stamp.write_text("\n".join(requirements))
     return python
+
+
+def flower() -> Path:
+    return python_with("flower", "flwr[simulation]==1.42.0", share_torch=True)
+
+
+def pfl() -> Path:
+    return python_with("pfl", "pfl==0.6.0", share_torch=True)

@@ -44,6 +44,6 @@ def run(arguments: argparse.Namespace) -> None:
         workers=arguments.workers,
         progress=lambda step: print(step, file=sys.stderr),
     )
-    write_paper(reproduction, arguments.out)
+    report = write_paper(reproduction, arguments.out)
     print(msgspec.json.encode(reproduction).decode() if arguments.json else paper_summary(reproduction))
-    print(f"report: {arguments.out / 'report.html'}", file=sys.stderr)
+    print(f"Report: {report}", file=sys.stderr if arguments.json else sys.stdout)

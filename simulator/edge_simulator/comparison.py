@@ -14,10 +14,11 @@ from edge_sdk.job import Job
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.spec import PolicySpec
 from edge_sdk.policy.table import check_policy, is_outside, load_policy
-from edge_server.monitor.words import scalars
+from edge_server.monitor.words import printable, scalars
 from edge_server.status import RunResult
+from edge_simulator.references import reference
+from edge_simulator.run import Transport, simulate
 
-Transport = Literal["mqtt", "direct"]
 REFERENCES: tuple[Literal["local", "pooled"], ...] = ("local", "pooled")
 BASELINE = "fedavg"
 
@@ -68,7 +69,7 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 def compare(
     job: Job,
-    policies: Sequence[str],
+    policies: str | Sequence[str],
     *,
     seeds: int = 3,
     transport: Transport = "mqtt",
@@ -82,10 +83,8 @@ def compare(
     A policy is NAME or NAME@KEY=VALUE, with any keys of the job's [policy] table. `local` and `pooled`
     add the references. With `ray`, the runs are spread over that cluster on the direct transport.
     """
-    from edge_simulator.references import reference
-    from edge_simulator.run import simulate
-
-    labels = list(dict.fromkeys(policies))
+    named = policies.split(",") if isinstance(policies, str) else policies
+    labels = list(dict.fromkeys(filter(None, map(str.strip, named))))
     specs = {label: policy_from(label, job.policy) for label in labels if label not in REFERENCES}
     if not specs:
         raise FedrhbError("name at least one policy to compare, such as fedavg,rhb+")
@@ -104,7 +103,7 @@ def compare(
             runs[label].append(result)
     else:
         for count, (label, one) in enumerate(planned, 1):
-            progress(f"run {count} of {len(planned)}: {label}, seed {one.seed}")
+            progress(f"run {count} of {len(planned)}: {printable(label)}, seed {one.seed}")
             runs[label].append(simulate(one, transport=transport, broker=broker, workers=workers))
     comparison = summarise(runs, "direct" if ray else transport)
     for kind in (kind for kind in REFERENCES if kind in labels):

@@ -18,7 +18,8 @@ from edge_sdk.policy.spec import PolicySpec
 from edge_server.status import RunResult
 from edge_simulator.claims import Claim, judge
 from edge_simulator.comparison import Comparison, summarise, with_seeds
-from edge_simulator.reports.output import make_folder
+from edge_simulator.reports.output import check_folder, make_folder
+from edge_simulator.run import simulate
 
 MODELS = ("cnn", "logistic")
 POLICIES = ("fedavg", "rhb", "decay", "rhb-c", "fixed")
@@ -66,8 +67,6 @@ def reproduce(
     progress: Callable[[str], None] = lambda _: None,
 ) -> Reproduction:
     """Each run is stored under `out` as it ends, and is not made again for the same job, data and release."""
-    from edge_simulator.run import simulate
-
     if not models or set(models) - set(MODELS):
         raise FedrhbError(f"the paper's models are {' and '.join(MODELS)}, not {','.join(models)!r}")
     planned = [
@@ -76,6 +75,7 @@ def reproduce(
         for job in with_seeds(paper_job(data, model, rounds=rounds, devices=devices), seeds)
         for policy in POLICIES
     ]
+    check_folder(out)
     data_digest = _digest_of(data, out)
     runs: dict[str, dict[str, list[RunResult]]] = {
         model: {policy: [] for policy in POLICIES} for model in models
@@ -86,8 +86,8 @@ def reproduce(
         note = " (stored)" if result else ""
         progress(f"run {count} of {len(planned)}: {job.model.name}, {job.policy.name}, seed {job.seed}{note}")
         if result is None:
-            make_folder(path.parent)
             result = simulate(job, transport="direct", workers=workers)
+            make_folder(path.parent)
             write_atomically(path, msgspec.json.encode(result))
         runs[job.model.name][job.policy.name].append(result)
     comparisons = {model: summarise(by_policy, "direct") for model, by_policy in runs.items()}
@@ -121,5 +121,5 @@ def _stored(path: Path) -> RunResult | None:
     """A damaged result is made again."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=RunResult)
-    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+    except (FileNotFoundError, msgspec.DecodeError):
         return None

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 ABSENT = "-"
-_SHARES = {"accuracy", "balanced_accuracy", "false_alarm_rate", "missed_alarm_rate"}
-_ABBREVIATIONS = {"f1": "F1", "rmse": "RMSE", "mae": "MAE", "auc": "AUC", "r2": "R²"}
+_SHARES = {"accuracy", "false_alarm_rate", "missed_alarm_rate"}
+_NAMES = {"f1": "F1", "f1_macro": "macro F1", "rmse": "RMSE", "rows": "test rows"}
 
 
 def printable(text: str) -> str:
@@ -38,13 +38,13 @@ def is_share(metric: str) -> bool:
 
 
 def metric_name(metric: str) -> str:
-    return _ABBREVIATIONS.get(metric) or printable(metric).replace("_", " ")
+    return _NAMES.get(metric) or printable(metric).replace("_", " ")
 
 
 def metric_value(metric: str, value: float | None) -> str:
     if value is not None and is_share(metric) and abs(value) <= 1:
         return f"{value:.2%}"
-    return number(value, 4)
+    return f"{value:,}" if isinstance(value, int) else number(value, 4)
 
 
 def scalars(metrics: Mapping[str, Any], headline: str = "") -> dict[str, float]:

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import msgspec
+
+from edge_sdk.files import write_atomically
 from edge_server.monitor import words
 from edge_server.monitor.charts import (
     BYTES_LOG,
@@ -16,14 +19,15 @@ from edge_server.monitor.charts import (
 )
 from edge_simulator.comparison import Comparison, Spread
 from edge_simulator.reports import curves
-from edge_simulator.reports.output import write_page
+from edge_simulator.reports.output import make_folder, write_page
 from edge_simulator.reports.run import upload_grid
+from edge_simulator.run import REPORT
 
 _CLOCKS = {
     "virtual": ("simulated time", "Virtual time, from each device's CPU and link."),
     "wall": (
         "wall-clock time",
-        "Elapsed on the simulating machine, which says nothing of real links: --transport direct models them.",
+        "Elapsed on this machine, which says nothing of real links: --transport direct models them.",
     ),
 }
 _BASELINES = {
@@ -35,9 +39,8 @@ _REFERENCES = {"local": "local is each device alone.", "pooled": "pooled is all 
 
 def table(comparison: Comparison) -> list[list[str]]:
     """The headings, then a row for each policy and each reference."""
-    names = list(dict.fromkeys(name for policy in comparison.policies.values() for name in policy.metrics))[
-        :3
-    ]
+    measured = dict.fromkeys(name for policy in comparison.policies.values() for name in policy.metrics)
+    names = [name for name in measured if name not in ("loss", "rows")]
     costs = ["uploads", "bytes", "saving", "with set-up", _CLOCKS[comparison.clock][0]]
 
     def figures(metrics: dict[str, Spread]) -> list[str]:
@@ -78,7 +81,10 @@ def comparison_summary(comparison: Comparison) -> str:
     return "\n".join([heading, *words.aligned(rows, "<" + ">" * (len(rows[0]) - 1)), *notes(comparison)])
 
 
-def write_comparison(comparison: Comparison, path: Path) -> None:
+def write_comparison(comparison: Comparison, folder: Path) -> Path:
+    """comparison.json, and the report whose path it returns."""
+    make_folder(folder)
+    write_atomically(folder / "comparison.json", msgspec.json.encode(comparison))
     metric = metric_axis(comparison.headline)
     clock, clock_note = _CLOCKS[comparison.clock]
 
@@ -95,7 +101,7 @@ def write_comparison(comparison: Comparison, path: Path) -> None:
         for label, policy in comparison.policies.items()
     ]
     write_page(
-        path,
+        folder / REPORT,
         "comparison.html",
         comparison=comparison,
         run=next(iter(comparison.policies.values())).runs[0],
@@ -111,6 +117,7 @@ def write_comparison(comparison: Comparison, path: Path) -> None:
         senders=chart(curves.curves(comparison, curves.rounds, curves.senders), x=ROUNDS, y=SENDERS),
         grids={label: upload_grid(policy.runs[0]) for label, policy in comparison.policies.items()},
     )
+    return folder / REPORT
 
 
 def _levels(comparison: Comparison, beside: list[Curve]) -> list[Curve]:

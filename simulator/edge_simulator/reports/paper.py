@@ -9,6 +9,7 @@ from edge_simulator.paper import Reproduction
 from edge_simulator.reports import curves
 from edge_simulator.reports.comparison import comparison_summary, notes, table
 from edge_simulator.reports.output import write_page
+from edge_simulator.run import REPORT
 
 _PLOTS = {
     "Test accuracy": (curves.headline, metric_axis("accuracy")),
@@ -26,11 +27,11 @@ def paper_summary(reproduction: Reproduction) -> str:
     return "\n\n".join(parts)
 
 
-def write_paper(reproduction: Reproduction, folder: Path) -> None:
-    """report.html, and figure.svg with a row of plots for each model."""
+def write_paper(reproduction: Reproduction, folder: Path) -> Path:
+    """figure.svg, with a row of plots for each model, and the report whose path it returns."""
     figure = _figure(reproduction)
     write_page(
-        folder / "report.html",
+        folder / REPORT,
         "paper.html",
         models=reproduction.models,
         figure=figure,
@@ -38,6 +39,7 @@ def write_paper(reproduction: Reproduction, folder: Path) -> None:
         notes=notes,
     )
     write_atomically(folder / "figure.svg", figure.encode())
+    return folder / REPORT
 
 
 def _figure(reproduction: Reproduction) -> str:
@@ -46,8 +48,7 @@ def _figure(reproduction: Reproduction) -> str:
         for column, (title, (series, axis)) in enumerate(_PLOTS.items()):
             lines = curves.curves(experiment.comparison, curves.rounds, series)
             panel = chart(lines, x=ROUNDS, y=axis, title=f"{title}, {model}", width=_WIDTH, height=_HEIGHT)
-            panels.append(
-                f'<svg x="{column * _WIDTH}" y="{row * _HEIGHT}" width="{_WIDTH}" height="{_HEIGHT}">{panel}</svg>'
-            )
+            place = f'x="{column * _WIDTH}" y="{row * _HEIGHT}" width="{_WIDTH}" height="{_HEIGHT}"'
+            panels.append(f"<svg {place}>{panel}</svg>")
     box = f"0 0 {_WIDTH * len(_PLOTS)} {_HEIGHT * len(reproduction.models)}"
     return f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{box}">{"".join(panels)}</svg>'

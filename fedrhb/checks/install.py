@@ -18,7 +18,7 @@ _TRIALS = {
         ".run(None, {'X': numpy.ones((3, 2), 'f')})"
     ),
     "cryptography": (
-        "from cryptography.hazmat.primitives.ciphers.aead import AESSIV; AESSIV(bytes(32)).encrypt(b'a', None)"
+        "from cryptography.hazmat.primitives.ciphers.aead import AESSIV;AESSIV(bytes(32)).encrypt(b'a', None)"
     ),
     "paho-mqtt": "import paho.mqtt.client",
     "psutil": "import psutil",

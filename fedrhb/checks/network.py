@@ -40,7 +40,7 @@ def check_broker(broker: Broker, identity: Identity | None) -> Iterator[str]:
 
 
 def check_credentials(broker: Broker, identity: Identity, timeout: float) -> Iterator[str]:
-    """Hello number 0 is always a repeat: the aggregator answers it, under the device's key, and does no more."""
+    """Hello number 0 is always a repeat, which the aggregator answers and otherwise ignores."""
     topics, name, token = Topics(identity.job), identity.name, os.urandom(4)
     hello = messages.encode(Hello(0, token, b"", False, 0, Profile()))
     question = Publish(topics.up(name), seal(identity.device_key, topics.up(name), hello))
@@ -70,5 +70,5 @@ def check_credentials(broker: Broker, identity: Identity, timeout: float) -> Ite
         )
     raise FedrhbError(
         f"the aggregator of {identity.job} is running but does not answer {name}: it was revoked or its file "
-        f"is out of date (enroll it again), or the broker's ACLs deny {topics.up(name)} or {topics.down(name)}"
+        f"is out of date (enroll it again), or the broker's ACLs deny {topics.up(name)}"
     )

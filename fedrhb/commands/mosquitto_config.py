@@ -67,6 +67,10 @@ def run(arguments: argparse.Namespace) -> None:
     hosts = [parse_broker(f"[{host}]" if host.count(":") > 1 else host).host for host in arguments.host or []]
     out, tls = arguments.out.absolute(), not arguments.no_tls
     home = (arguments.installed_at or out).absolute()
+    if not str(home).isprintable() or set(str(home)) & set("\"'\\$` "):
+        raise FedrhbError(
+            f"{str(home)!r} cannot stand in a configuration: choose a path without spaces or quotes"
+        )
     port = arguments.port or (8883 if tls else 1883)
 
     files = _tls_files(arguments, [*hosts, "127.0.0.1"])
@@ -128,7 +132,8 @@ def _password_in(file: Path) -> str:
 
 
 def _tls_files(arguments: argparse.Namespace, hosts: list[str]) -> dict[str, bytes]:
-    from edge_server.mosquitto import CERTIFICATE, CLIENT_CA, KEY, check_covers, self_signed
+    from edge_server.certificate import check_covers, self_signed
+    from edge_server.mosquitto import CERTIFICATE, CLIENT_CA, KEY
 
     given = {CERTIFICATE: arguments.cert, KEY: arguments.key, CLIENT_CA: arguments.client_ca}
     if arguments.no_tls and any(given.values()):

@@ -20,7 +20,7 @@ def test_03_wrong_clocks_change_nothing(make_fleet):
 
 @pytest.mark.parametrize("card", ["kept", "replaced"])
 def test_04_a_restarted_device_gets_the_model_and_contributes(make_fleet, card):
-    fleet = make_fleet(2, {"fleet.quorum": 1}, rounds=4)
+    fleet = make_fleet(2, {"fleet.min_devices": 2}, rounds=4)
     fleet.server()
     fleet.device("d0")
     victim = fleet.device("d1", held_at=3)

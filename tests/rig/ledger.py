@@ -114,8 +114,8 @@ def record_merges(file):
                 "before": _digest(merge.model.tobytes()),
                 "after": _digest(after.tobytes()),
             }
-            with Path(file).open("ab", buffering=0) as file:
-                file.write(json.dumps(entry).encode() + b"\n")
+            with Path(file).open("ab", buffering=0) as lines:
+                lines.write(json.dumps(entry).encode() + b"\n")
             return merged
 
     aggregator.rules_for = Recording

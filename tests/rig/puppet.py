@@ -7,7 +7,7 @@ from edge_sdk.data.source import open_source
 from edge_sdk.mqtt.hub import Received
 from edge_sdk.policy.contract import Reason
 from edge_sdk.wire import messages
-from edge_sdk.wire.messages import Ack, Figures, Hello, Profile, Report, Welcome
+from edge_sdk.wire.messages import Ack, Bye, Figures, Hello, Profile, Report, Welcome
 from edge_sdk.wire.seal import seal, unseal
 from edge_sdk.wire.topics import Publish
 from rig.listening import collect, connect
@@ -32,9 +32,16 @@ class Puppet:
             Report(next(self._numbers), round_, Reason.ALWAYS, figures, samples, update), Ack
         ).refusal
 
-    def _ask(self, message, kind):
+    def leave(self):
+        self._send(Bye(b"link"))
+        self._link.close()
+
+    def _send(self, message):
         up = self._fleet.topics.up(self._name)
         self._link.publish(Publish(up, seal(self._key, up, messages.encode(message))))
+
+    def _ask(self, message, kind):
+        self._send(message)
         while True:
             for _, topic, frame in collect(self._hub, Received):
                 if isinstance(answer := messages.from_aggregator(unseal(self._key, topic, frame)), kind):

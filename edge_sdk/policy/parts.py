@@ -1,14 +1,13 @@
 """The parts that a policy is made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Protocol
 
 import numpy as np
 
 from edge_sdk.basics import Floats
-from edge_sdk.policy.contract import Memory, Reason, Setting, Turn
+from edge_sdk.policy.contract import LocalData, Member, Memory, Reason, Setting, Turn
 
 
 @dataclass(frozen=True)
@@ -46,33 +45,91 @@ Trigger = Callable[[Progress, Memory], Verdict]
 
 
 @dataclass(frozen=True)
-class Room:
-    """What a codec may use for one message."""
+class Occasion:
+    """What a codec knows of the message it writes."""
 
+    round: int
     max_bytes: int | None
     """A codec that cannot go coarser may ignore this: a message that is too long is not sent."""
+    advice: bytes
+    """On a device, the aggregator's latest."""
     random: Callable[[], np.random.Generator]
 
 
 class Codec(Protocol):
-    def encode(self, update: Floats, room: Room) -> bytes: ...
+    """`model` is the global model. A late upload is decoded with a newer one than it was coded with."""
 
-    def decode(self, payload: bytes) -> Floats:
+    def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes: ...
+
+    def decode(self, payload: bytes, model: Floats) -> Floats:
         """Bit-identical on every CPU. Raises Refusal for malformed bytes."""
 
 
-class Silent(Enum):
-    """What becomes of a device that does not upload."""
+class Silence:
+    """What a silent round means. This one leaves the device out of the mean, and, unless the policy
+    has feedback, discards its work."""
 
-    DROP = "left out of the mean"
-    REUSE = "the global model stands in for it"
+    carry = 1.0
+    """With feedback, the share of what a broadcast left out that the aggregator adds to the next."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    def start(self, turn: Turn, memory: Memory) -> Floats:
+        """The weights that a device trains from."""
+        return turn.model
+
+    def pending(self, moved: Floats, memory: Memory) -> Floats:
+        """What an upload would carry, given how far the trained weights are from the global model."""
+        return moved + memory["unsent"] if "unsent" in memory else moved
+
+    def remember(self, unsent: Floats, model: Floats, memory: Memory) -> None:
+        """With feedback, given what this turn's upload, if any, did not carry."""
+        memory["unsent"] = unsent
+
+    def gain(self, round: int, sent: float) -> float:
+        """What the mean of the uploads is multiplied by, when they hold this share of the fleet's weight."""
+        return 1.0
+
+    def accelerate(self, step: Floats, round: int, memory: Memory) -> Floats:
+        """The step of the trained weights, with whatever makes up for the rounds spent in silence."""
+        return step
+
+    def release(self, round: int, sent: float, memory: Memory) -> bool:
+        """Whether the aggregator broadcasts what it has gathered."""
+        return sent > 0
+
+
+class Weighting:
+    """How much each device counts. This one goes by sample counts alone."""
+
+    tolerance = 10.0
+    """An update may be this many times the typical length,"""
+    tolerance_opposed: float | None = None
+    """and this many if it points against the others."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
+        """The device's data quality."""
+        return 1.0
+
+    def trust(self, members: Mapping[str, Member]) -> Mapping[str, float]:
+        """What sample counts are multiplied by; 1 for devices not named."""
+        return {}
+
+    def advice(self, members: Mapping[str, Member]) -> bytes:
+        """What devices are told along with a change."""
+        return b""
 
 
 @dataclass(frozen=True)
 class Policy:
     trigger: Trigger
-    silent: Silent
+    silence: Callable[[Setting], Silence]
     up: Callable[[Setting], Codec]
     down: Callable[[Setting], Codec]
+    weighting: Callable[[Setting], Weighting] = Weighting
     feedback: bool = False
     """What the codecs leave out is added to the next message."""

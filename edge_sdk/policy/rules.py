@@ -1,72 +1,137 @@
-"""Runs a policy's parts, on the device and on the aggregator."""
+"""Runs a policy's parts: a device's turn here, and the aggregator's merge through `merging`."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from edge_sdk.basics import Floats, generator
-from edge_sdk.errors import Refusal
+from edge_sdk.errors import Diverged, Refusal
 from edge_sdk.policy.contract import LocalData, Memory, Merge, Merged, Outcome, Reason, Setting, Turn
-from edge_sdk.policy.parts import Codec, Policy, Progress, Room, Silent
-from edge_sdk.policy.vectors import cosine
+from edge_sdk.policy.merging import average
+from edge_sdk.policy.optimizers import server_step
+from edge_sdk.policy.parts import Codec, Occasion, Policy, Progress, Verdict
+from edge_sdk.policy.vectors import Kinds
+
+_LARGEST_VALUE = 1e30
+"""Sums of values below this stay finite in float32."""
 
 
 class PolicyRules:
     def __init__(self, setting: Setting, policy: Policy) -> None:
         self._setting, self._policy = setting, policy
         self._up, self._down = policy.up(setting), policy.down(setting)
+        self._silence, self._weighting = policy.silence(setting), policy.weighting(setting)
+        self._kinds = Kinds(setting.layout)
 
     def take_turn(self, turn: Turn, data: LocalData, memory: Memory) -> Outcome:
-        if "score" not in memory:
-            memory["score"] = np.array(cosine(turn.test_model, data.train(turn.test_model)[0]))
-        score = float(memory["score"])
-        trained, loss = data.train(turn.model)
-        update = trained - turn.model + memory.get("residual", np.float32(0))
-        waited = int(memory.get("waited", 0)) + 1
-        memory["waited"] = np.array(waited)
-        verdict = self._policy.trigger(
-            Progress(self._setting, turn, trained, update, loss, score, waited), memory
-        )
-        payload, reason = None, verdict.reason
+        if not len(data):
+            return Outcome(None, Reason.NO_DATA, 0.0, 0.0, 0.0, 0.0)
+        if turn.advice:
+            memory["advice"] = np.frombuffer(turn.advice, np.uint8)
+        elif "advice" in memory:
+            turn = replace(turn, advice=memory["advice"].tobytes())
+        try:
+            progress = self._train(turn, data, memory)
+        except Diverged:
+            memory.clear()  # Unsent work that led here would do so again.
+            raise
+        verdict = self._policy.trigger(progress, memory)
+        payload, unsent = None, progress.update
         if verdict.send:
-            payload = self._up.encode(
-                update,
-                Room(turn.max_bytes, lambda: generator(self._setting.seed, "code", turn.device, turn.round)),
-            )
-            if turn.max_bytes is not None and len(payload) > turn.max_bytes:
-                payload, reason = None, Reason.BUDGET
-            else:
-                memory.update(verdict.if_sent, waited=np.array(0))
-                if self._policy.feedback:
-                    memory["residual"] = update - self._up.decode(payload)
-        return Outcome(payload, reason, verdict.distance, verdict.threshold, loss, score)
+            occasion = self._occasion(turn.round, turn.max_bytes, turn.advice, turn.device)
+            payload = _encode(self._up, unsent, turn.model, occasion)
+            if payload is None:
+                verdict = replace(verdict, reason=Reason.BUDGET)
+        if payload is None:
+            memory["waited"] = np.array(progress.waited)
+        else:
+            memory.update(verdict.if_sent, waited=np.array(0))
+            if self._policy.feedback:
+                unsent = unsent - self._up.decode(payload, turn.model)
+        if self._policy.feedback:
+            self._silence.remember(unsent, turn.model, memory)
+        return _outcome(payload, verdict, progress)
 
     def check(self, payload: bytes) -> None:
-        self._decode(self._up, payload)
+        _decode(self._up, payload, self._setting.initial)
 
     def merge(self, merge: Merge, memory: Memory) -> Merged:
-        total = np.zeros(len(merge.model))
-        counted = (
-            merge.members if self._policy.silent is Silent.REUSE else [c.device for c in merge.contributions]
-        )
-        samples = sum(merge.members[name].samples for name in counted)
-        if not samples or not merge.contributions:
-            return Merged(b"")
-        for each in merge.contributions:
-            total += self._up.decode(each.payload()) * np.float64(
-                merge.members[each.device].samples / samples
-            )
-        update = total.astype(np.float32) + memory.get("residual", np.float32(0))
-        change = self._down.encode(
-            update, Room(merge.max_bytes, lambda: generator(self._setting.seed, "code", merge.round))
-        )
-        if self._policy.feedback:
-            memory["residual"] = update - self._down.decode(change)
-        return Merged(change)
+        def decode(payload: bytes) -> Floats:
+            return self._kinds.keeping_variances(_decode(self._up, payload, merge.model), merge.model)
+
+        mean = average(merge, decode, self._weighting, self._kinds, memory)
+        if mean.share:
+            gain, statistics = self._silence.gain(merge.round, mean.share), self._kinds.statistics
+            step = self._silence.accelerate(mean.update * np.float32(gain), merge.round, memory)
+            step = server_step(self._setting.spec, step, memory)
+            # Statistics are measurements, so no optimiser may carry them further.
+            step[statistics] = mean.update[statistics] * np.float32(gain)
+            memory["held"] = step + memory["held"] if "held" in memory else step
+        change = advice = b""
+        if self._silence.release(merge.round, mean.share, memory) and "held" in memory:
+            advice = self._weighting.advice(merge.members)
+            room = None if merge.max_bytes is None else merge.max_bytes - len(advice)
+            change = self._broadcast(merge, room, memory)
+        return Merged(change, advice if change else b"", mean.weights, mean.remarks)
 
     def apply(self, model: Floats, change: bytes) -> Floats:
-        return model + self._decode(self._down, change) if change else model
+        if not change:
+            return model
+        moved = model + self._kinds.keeping_variances(_decode(self._down, change, model), model)
+        if not np.isfinite(moved).all():
+            raise Refusal("a change leaves weights that are not finite")
+        return moved
 
-    def _decode(self, codec: Codec, payload: bytes) -> Floats:
-        update = codec.decode(payload)
-        if not np.isfinite(update).all():
-            raise Refusal("an update holds values that are not finite")
-        return update
+    def _train(self, turn: Turn, data: LocalData, memory: Memory) -> Progress:
+        score = self._weighting.score(turn, data, memory)
+        start = self._silence.start(turn, memory)
+        trained, loss = data.train(start, share=self._setting.spec.local_work)
+        update = self._silence.pending(trained - turn.model, memory)
+        if not (_in_range(update) and math.isfinite(loss) and math.isfinite(score)):
+            raise Diverged("training diverged: lower the learning rate")
+        waited = int(memory.get("waited", 0)) + 1
+        return Progress(self._setting, turn, trained, update, loss, score, waited)
+
+    def _broadcast(self, merge: Merge, max_bytes: int | None, memory: Memory) -> bytes:
+        held = memory.pop("held")
+        change = _encode(self._down, held, merge.model, self._occasion(merge.round, max_bytes, b"", ""))
+        if change is None:
+            # Devices will train from the same model again, so a sum would count their step twice.
+            return b""
+        if self._policy.feedback:
+            memory["held"] = (held - self._down.decode(change, merge.model)) * np.float32(self._silence.carry)
+        return change
+
+    def _occasion(self, round: int, max_bytes: int | None, advice: bytes, sender: str) -> Occasion:
+        return Occasion(
+            round, max_bytes, advice, lambda: generator(self._setting.seed, "code", round, sender)
+        )
+
+
+def _encode(codec: Codec, update: Floats, model: Floats, occasion: Occasion) -> bytes | None:
+    room = math.inf if occasion.max_bytes is None else occasion.max_bytes
+    if room <= 0:
+        return None
+    payload = codec.encode(update, model, occasion)
+    return payload if len(payload) <= room else None
+
+
+def _outcome(payload: bytes | None, verdict: Verdict, progress: Progress) -> Outcome:
+    return Outcome(
+        payload, verdict.reason, verdict.distance, verdict.threshold, progress.loss, progress.score
+    )
+
+
+def _in_range(update: Floats) -> bool:
+    return bool(-_LARGEST_VALUE < update.min() and update.max() < _LARGEST_VALUE)
+
+
+def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        update = codec.decode(payload, model)
+    if update.shape != model.shape:
+        raise Refusal(f"an update has {update.size} values where the model has {model.size}")
+    if not _in_range(update):
+        raise Refusal("an update holds values that are not finite, or absurdly large")
+    return update

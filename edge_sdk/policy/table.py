@@ -7,22 +7,27 @@ from edge_sdk.errors import FedrhbError
 from edge_sdk.policy import triggers
 from edge_sdk.policy.codecs.published import Float32, Nonzero, Qsgd, Ternary, TopK
 from edge_sdk.policy.contract import Rules, Setting
-from edge_sdk.policy.parts import Policy, Silent
+from edge_sdk.policy.paper import CosineScore, Reuse
+from edge_sdk.policy.parts import Policy, Silence
+from edge_sdk.policy.plus.keeping import KeepWorking
+from edge_sdk.policy.plus.links import downlink, uplink
+from edge_sdk.policy.plus.quality import ByQuality
+from edge_sdk.policy.plus.trigger import built_up
 from edge_sdk.policy.rules import PolicyRules
 from edge_sdk.policy.spec import PolicySpec
 
 POLICIES = {
-    "fedavg": Policy(triggers.always, Silent.DROP, Float32, Float32),
-    "rhb": Policy(triggers.by_resources, Silent.REUSE, Float32, Float32),
-    "rhb-c": Policy(triggers.by_resources, Silent.DROP, Float32, Float32),
-    "fixed": Policy(triggers.fixed, Silent.REUSE, Float32, Float32),
-    "decay": Policy(triggers.decaying, Silent.REUSE, Float32, Float32),
-    "interval": Policy(triggers.by_interval, Silent.REUSE, Float32, Float32),
-    "performance": Policy(triggers.by_performance, Silent.DROP, Float32, Float32),
-    "topk": Policy(triggers.always, Silent.DROP, TopK, Nonzero, feedback=True),
-    "qsgd": Policy(triggers.always, Silent.DROP, Qsgd, Float32),
-    "stc": Policy(triggers.always, Silent.DROP, Ternary, Ternary, feedback=True),
-    "rhb+": Policy(triggers.always, Silent.DROP, Ternary, Ternary, feedback=True),
+    "fedavg": Policy(triggers.always, Silence, Float32, Float32),
+    "rhb": Policy(triggers.by_resources, Reuse, Float32, Float32, CosineScore),
+    "rhb-c": Policy(triggers.by_resources, Silence, Float32, Float32, CosineScore),
+    "fixed": Policy(triggers.fixed, Reuse, Float32, Float32),
+    "decay": Policy(triggers.decaying, Reuse, Float32, Float32),
+    "interval": Policy(triggers.by_interval, Reuse, Float32, Float32),
+    "performance": Policy(triggers.by_performance, Silence, Float32, Float32),
+    "topk": Policy(triggers.always, Silence, TopK, Nonzero, feedback=True),
+    "qsgd": Policy(triggers.always, Silence, Qsgd, Float32),
+    "stc": Policy(triggers.always, Silence, Ternary, Ternary, feedback=True),
+    "rhb+": Policy(built_up, KeepWorking, uplink, downlink, ByQuality, feedback=True),
 }
 
 

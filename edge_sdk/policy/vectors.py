@@ -1,10 +1,12 @@
-"""Lengths and angles of weight vectors, without overflow."""
+"""Lengths, angles and parts of weight vectors."""
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
+from edge_sdk.model.layout import Layout
 
 
 def dot(first: Floats, second: Floats) -> float:
@@ -19,3 +21,31 @@ def norm(vector: Floats) -> float:
 def cosine(first: Floats, second: Floats) -> float:
     lengths = norm(first) * norm(second)
     return dot(first, second) / lengths if lengths else 0.0
+
+
+class Kinds:
+    """Tells trained weights from running statistics, which have scales of their own."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.statistics = _indices(layout, "mean", "variance")
+        self._variances = _indices(layout, "variance")
+
+    def weights_of(self, update: Floats) -> Floats:
+        """The update with its statistics set to zero."""
+        if len(self.statistics):
+            update = update.copy()
+            update[self.statistics] = 0
+        return update
+
+    def keeping_variances(self, update: Floats, model: Floats) -> Floats:
+        """The update, less any entry that would take a variance to zero or below."""
+        if len(self._variances):
+            sunk = self._variances[model[self._variances] + update[self._variances] <= 0]
+            update = update.copy()
+            update[sunk] = 0
+        return update
+
+
+def _indices(layout: Layout, *kinds: str) -> NDArray[np.intp]:
+    spans = [np.arange(each.offset, each.offset + each.size) for each in layout if each.kind in kinds]
+    return np.concatenate([np.zeros(0, np.intp), *spans])

@@ -15,11 +15,26 @@ Integers = NDArray[np.int64]
 _ORDER_BITS = 5
 _PLACES = 1 << np.arange(39, -1, -1, dtype=np.int64)
 _LARGEST = 2**31
+_RUN = 32
+_ORDERS = np.arange(2**_ORDER_BITS)
 
 
-def rice_order(total: int, count: int) -> int:
-    """The best remainder width for `count` geometric values that sum to `total`. Integers only."""
-    return max(0, ((total * 96 + count * 48) // (count * 100)).bit_length() - 1) if count else 0
+def _rice_orders(totals: Integers, counts: Integers) -> Integers:
+    """The best remainder width for each run of geometric values."""
+    return np.maximum(np.frexp(0.96 * totals / counts + 0.48)[1] - 1, 0).astype(np.int64)
+
+
+def _gaps(positions: Integers) -> Integers:
+    gaps = positions.copy()
+    gaps[1:] -= positions[:-1] + 1
+    return gaps
+
+
+def _positions(gaps: Integers, size: int) -> Integers:
+    positions = (gaps + 1).cumsum() - 1
+    if len(positions) and positions[-1] >= size:
+        raise Refusal("a coded update points outside the model")
+    return positions
 
 
 class Writer:
@@ -47,7 +62,7 @@ class Writer:
             self.flags(flags)
 
     def rice(self, values: Integers) -> None:
-        order = rice_order(int(values.sum()), len(values))
+        order = int(_rice_orders(values.sum(), np.array(len(values) or 1)))
         self.number(order, _ORDER_BITS)
         self.unary(values >> order)
         self.fixed(values, order)
@@ -55,7 +70,25 @@ class Writer:
     def positions(self, positions: Integers, size: int) -> None:
         """Rising indices below `size`."""
         self.number(len(positions), size.bit_length())
-        self.rice(np.diff(positions, prepend=-1) - 1)
+        self.rice(_gaps(positions))
+
+    def signed(self, values: Integers) -> None:
+        self.rice(values << 1 ^ values >> 63)
+
+    def clustered(self, positions: Integers, size: int) -> None:
+        """As `positions`, with a Rice order for each run of gaps, so that the density may vary."""
+        self.number(len(positions), size.bit_length())
+        if not len(positions):
+            return
+        gaps = _gaps(positions)
+        starts = np.arange(0, len(gaps), _RUN)
+        counts = np.minimum(len(gaps) - starts, _RUN)
+        orders = _rice_orders(np.add.reduceat(gaps, starts), counts)
+        self.signed(np.diff(orders, prepend=0))
+        widths = np.repeat(orders, counts)
+        self.unary(gaps >> widths)
+        for place in range(int(orders.max())):
+            self.flags(gaps[widths > place] & 1 << place != 0)
 
     def finish(self) -> bytes:
         return np.packbits(np.concatenate(self._runs)).tobytes()
@@ -81,21 +114,21 @@ class Reader:
         return np.einsum("ij,j->i", flags, _PLACES[len(_PLACES) - width :], dtype=np.int64)  # type: ignore[no-any-return]
 
     def number(self, width: int) -> int:
-        return int(self.fixed(1, width)[0])
+        return int.from_bytes(np.packbits(self.flags(width)).tobytes()) >> -width % 8
 
     def real(self) -> np.float32:
         return np.uint32(self.number(32)).view(np.float32)
 
     def unary(self, count: int) -> Integers:
         # Honest quotients average under three bits, so the first window nearly always holds them all.
-        ends = np.flatnonzero(self._bits[self._at : self._at + 4 * count])[:count]
+        ends = self._bits[self._at : self._at + 4 * count].nonzero()[0][:count]
         if len(ends) < count:
             ends = np.flatnonzero(self._bits[self._at :])[:count]
         if len(ends) < count:
             raise Refusal("a coded update is cut short")
         if count:
             self._at += int(ends[-1]) + 1
-        return np.diff(ends, prepend=-1) - 1
+        return _gaps(ends)
 
     def rice(self, count: int) -> Integers:
         order = self.number(_ORDER_BITS)
@@ -105,10 +138,29 @@ class Reader:
         return quotients << order | self.fixed(count, order)
 
     def positions(self, size: int) -> Integers:
-        positions = np.cumsum(self.rice(self.number(size.bit_length())) + 1) - 1
-        if len(positions) and positions[-1] >= size:
+        return _positions(self.rice(self.number(size.bit_length())), size)
+
+    def signed(self, count: int) -> Integers:
+        folded = self.rice(count)
+        return folded >> 1 ^ -(folded & 1)
+
+    def clustered(self, size: int) -> Integers:
+        count = self.number(size.bit_length())
+        if not count:
+            return np.zeros(0, np.int64)
+        orders = self.signed(-(-count // _RUN)).cumsum()
+        widest = int(orders.max())
+        if count > size or orders.min() < 0 or widest > size.bit_length():
             raise Refusal("a coded update points outside the model")
-        return positions
+        quotients = self.unary(count)
+        widths = orders.repeat(_RUN)[:count]
+        gaps = np.minimum(quotients, size) << widths
+        # The remainders come one binary place at a time, which is the order that a mask fills in.
+        present = _ORDERS[:widest, None] < widths
+        places = np.zeros(present.shape, bool)
+        places[present] = self.flags(int(widths.sum()))
+        gaps += np.einsum("ij,i->j", places, _PLACES[: -widest - 1 : -1])
+        return _positions(np.minimum(gaps, size), size)
 
     def finish(self) -> None:
         rest = self._bits[self._at :]

@@ -6,7 +6,7 @@ from edge_sdk.basics import Floats
 from edge_sdk.errors import Refusal
 from edge_sdk.policy.codecs.bits import Integers, Reader, Writer
 from edge_sdk.policy.contract import Setting
-from edge_sdk.policy.parts import Room
+from edge_sdk.policy.parts import Occasion
 from edge_sdk.policy.vectors import norm
 
 
@@ -14,10 +14,10 @@ class Float32:
     def __init__(self, setting: Setting) -> None:
         self._size = len(setting.initial)
 
-    def encode(self, update: Floats, room: Room) -> bytes:
+    def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes:
         return update.astype("<f4", copy=False).tobytes()
 
-    def decode(self, payload: bytes) -> Floats:
+    def decode(self, payload: bytes, model: Floats) -> Floats:
         if len(payload) != 4 * self._size:
             raise Refusal(f"an update of {len(payload)} bytes does not hold {self._size} float32 values")
         return np.frombuffer(payload, "<f4")
@@ -43,7 +43,7 @@ class _Sparse:
     def _values(self, reader: Reader, count: int) -> Floats:
         raise NotImplementedError
 
-    def decode(self, payload: bytes) -> Floats:
+    def decode(self, payload: bytes, model: Floats) -> Floats:
         reader = Reader(payload, 5 * self._size + 16)
         positions = reader.positions(self._size)
         update = np.zeros(self._size, np.float32)
@@ -58,7 +58,7 @@ class Nonzero(_Sparse):
     def _chosen(self, update: Floats) -> Integers:
         return np.flatnonzero(update)
 
-    def encode(self, update: Floats, room: Room) -> bytes:
+    def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes:
         positions = self._chosen(update)
         writer = self._start(positions)
         writer.flags(np.unpackbits(update[positions].astype("<f4").view(np.uint8)))
@@ -78,7 +78,7 @@ class TopK(Nonzero):
 class Ternary(_Sparse):
     """Sattler et al.: the signs of the largest values, and their mean magnitude."""
 
-    def encode(self, update: Floats, room: Room) -> bytes:
+    def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes:
         positions = self._largest(update)
         values = update[positions]
         writer = self._start(positions)
@@ -94,9 +94,9 @@ class Ternary(_Sparse):
 class Qsgd(_Sparse):
     """Alistarh et al.: each value rounded at random, without bias, to a step of the update's norm."""
 
-    def encode(self, update: Floats, room: Room) -> bytes:
+    def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes:
         step = np.float32(norm(update) / self._spec.levels) or np.float32(1)
-        levels = (np.abs(update) / step + room.random().random(self._size)).astype(np.int64)
+        levels = (np.abs(update) / step + occasion.random().random(self._size)).astype(np.int64)
         positions = np.flatnonzero(levels)
         writer = self._start(positions)
         writer.real(float(step))

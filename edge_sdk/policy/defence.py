@@ -1,0 +1,114 @@
+"""Bounds on what one device can do to the model."""
+
+import math
+import statistics
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk.basics import Floats
+from edge_sdk.policy.contract import Memory
+from edge_sdk.policy.parts import Weighting
+from edge_sdk.policy.vectors import Kinds, dot, norm
+
+PANEL = 32
+"""At most this many of a round's updates decide what is typical."""
+
+_WITNESSES = 9
+"""With fewer devices than this in a round, those heard from last make up the number."""
+_SAMPLES_TOLERANCE = 10
+_STATISTICS_TOLERANCE = 10.0
+_OPPOSED = -0.1
+_MODEL_LENGTHS = 10.0
+
+
+def credible_samples(claimed: Mapping[str, int]) -> dict[str, int]:
+    """No device counts for more than ten typical ones, unless others claim nearly as much."""
+    counts = sorted(count for count in claimed.values() if count > 0) or [0]
+    cap = _SAMPLES_TOLERANCE * counts[(len(counts) - 1) * 3 // 4]
+    return {name: min(max(count, 0), cap) for name, count in claimed.items()}
+
+
+class Guard:
+    """Shortens updates that are far longer than the other devices'. The rest pass untouched.
+
+    Weights and running statistics are measured apart. Lengths are compared after allowing for
+    sample counts, since a device with more rows takes more steps.
+    """
+
+    def __init__(
+        self,
+        devices: Sequence[str],
+        update_of: Callable[[int], Floats | None],
+        samples: Mapping[str, int],
+        model: Floats,
+        weighting: Weighting,
+        kinds: Kinds,
+        memory: Memory,
+    ) -> None:
+        self._devices, self._samples, self._weighting, self._kinds = devices, samples, weighting, kinds
+        self._usual_samples = statistics.median_low([count for count in samples.values() if count] or [1])
+        self._direction = np.zeros(len(model), np.float32)
+        self._panel: dict[int, NDArray[np.float64]] = {}
+        one_each = list({name: index for index, name in enumerate(devices)}.values())
+        for index in one_each[:: max(1, math.ceil(len(one_each) / PANEL))]:
+            if (update := update_of(index)) is not None:
+                self._panel[index] = lengths = self._lengths(update)
+                if weighting.tolerance_opposed and lengths[0] > 1e-30:
+                    self._direction += kinds.weights_of(update) / np.float32(lengths[0])
+        self._reach = norm(self._direction)
+        self._typical = self._typical_lengths(model, memory)
+
+    def screen(self, index: int, update: Floats) -> tuple[Floats, float, str]:
+        """The update as it may count, the share of it that is kept, and a remark if that is not all."""
+        lengths = self._panel[index] if index in self._panel else self._lengths(update)
+        excess, excess_statistics = (lengths / self._typical / self._allowance(index)).tolist()
+        tolerance, remark = (
+            self._weighting.tolerance,
+            f"{max(excess, excess_statistics):.3g} times the typical length",
+        )
+        strict = self._weighting.tolerance_opposed
+        if strict and excess > strict and self._agreement(index, update, lengths[0]) < _OPPOSED:
+            tolerance, remark = strict, f"{remark}, and against the others"
+        kept, kept_statistics = _kept(excess, tolerance), _kept(excess_statistics, _STATISTICS_TOLERANCE)
+        if kept == kept_statistics == 1:
+            return update, 1.0, ""
+        shortened = update * np.float32(kept)
+        shortened[self._kinds.statistics] = update[self._kinds.statistics] * np.float32(kept_statistics)
+        return shortened, kept, f"shortened: {remark}"
+
+    def _lengths(self, update: Floats) -> NDArray[np.float64]:
+        statistics = update[self._kinds.statistics]
+        return np.array([norm(self._kinds.weights_of(update)), norm(statistics) if len(statistics) else 0.0])
+
+    def _allowance(self, index: int) -> float:
+        return math.sqrt(max(1.0, self._samples[self._devices[index]] / self._usual_samples))
+
+    def _agreement(self, index: int, update: Floats, length: float) -> float:
+        """The cosine between this update and the sum of the others' directions."""
+        along, reach = dot(update, self._direction) / length, self._reach**2
+        if index in self._panel:
+            along, reach = along - 1, reach - 2 * along + 1
+        return along / math.sqrt(reach) if reach > 1e-3 else 0.0
+
+    def _typical_lengths(self, model: Floats, memory: Memory) -> NDArray[np.float64]:
+        # One row a device, so that nobody can shift the median by sending often.
+        fresh = {
+            float(zlib.crc32(self._devices[index].encode())): lengths / self._allowance(index)
+            for index, lengths in self._panel.items()
+        }
+        rows = [[key, *lengths] for key, lengths in fresh.items()]
+        rows += [row for row in memory.get("lengths", np.zeros((0, 3))).tolist() if row[0] not in fresh]
+        memory["lengths"] = heard = np.array(rows[: max(len(fresh), _WITNESSES)]).reshape(-1, 3)
+        # A lone device has only the model itself to be measured against.
+        ceiling = _MODEL_LENGTHS * (self._lengths(model) + math.sqrt(len(model)))
+        # An update of nothing says nothing of what is typical.
+        medians = [statistics.median_low(column[column > 0].tolist() or [math.inf]) for column in heard.T[1:]]
+        return np.minimum(medians, ceiling)
+
+
+def _kept(excess: float, tolerance: float) -> float:
+    """The further past the bound, the less is left, down to a third of the bound."""
+    return 1.0 if excess <= tolerance else max(tolerance / excess, 1 / 3) * tolerance / excess

@@ -1,0 +1,87 @@
+"""One round's uploads, weighed, screened and averaged."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from edge_sdk.basics import Floats
+from edge_sdk.errors import Refusal
+from edge_sdk.policy.contract import Memory, Merge
+from edge_sdk.policy.defence import PANEL, Guard, credible_samples
+from edge_sdk.policy.means import trimmed_mean, weighted_mean
+from edge_sdk.policy.parts import Weighting
+from edge_sdk.policy.vectors import Kinds
+
+_CACHE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Average:
+    update: Floats
+    share: float
+    """Of the fleet's weight, how much stands behind the update."""
+    weights: dict[str, float]
+    remarks: dict[str, str]
+
+
+def average(
+    merge: Merge, decode: Callable[[bytes], Floats], weighting: Weighting, kinds: Kinds, memory: Memory
+) -> Average:
+    spec, size = weighting.setting.spec, len(merge.model)
+    if not merge.contributions:
+        return Average(merge.model, 0.0, {}, {})
+    claimed = {name: member.samples for name, member in merge.members.items()}
+    samples = credible_samples(claimed) if spec.defend else claimed
+    trust = weighting.trust(merge.members)
+    counts = {name: count * trust.get(name, 1.0) for name, count in samples.items()}
+    weights = {each.device: 0.0 for each in merge.contributions}
+    remarks: dict[str, str] = {}
+    for name in weights:
+        if claimed.get(name, 0) <= 0:
+            remarks[name] = "left out: it has no samples"
+        elif name in trust:
+            remarks[name] = (
+                f"{'counts less' if trust[name] else 'left out'}: its data scores far below the fleet's"
+            )
+        elif samples[name] < claimed[name]:
+            remarks[name] = f"counted as {samples[name]} samples: it claims far more than the others"
+    counted = [each for each in merge.contributions if counts.get(each.device, 0) > 0]
+
+    @lru_cache(min(PANEL, _CACHE_BYTES // (4 * size)))
+    def update_of(index: int) -> Floats | None:
+        try:
+            return decode(counted[index].payload())
+        except Refusal as refusal:
+            remarks[counted[index].device] = f"left out: {refusal}"
+            return None
+
+    guard = None
+    if spec.defend:
+        guard = Guard(
+            [each.device for each in counted], update_of, samples, merge.model, weighting, kinds, memory
+        )
+    senders: set[str] = set()
+
+    def screened() -> Iterator[tuple[Floats, float]]:
+        for index, each in enumerate(counted):
+            if (update := update_of(index)) is None:
+                continue
+            kept = 1.0
+            if guard:
+                update, kept, remark = guard.screen(index, update)
+                if remark:
+                    remarks[each.device] = remark
+            freshness = 1 / math.sqrt(1 + each.age)
+            weights[each.device] = counts[each.device] / claimed[each.device] * freshness * kept
+            senders.add(each.device)
+            yield update * np.float32(freshness) if each.age else update, counts[each.device]
+
+    if spec.mean == "weighted":
+        mean = weighted_mean(screened(), size)
+    else:
+        mean = trimmed_mean(screened(), size, 0.5 if spec.mean == "median" else spec.trim)
+    sent = math.fsum(counts[name] for name in senders)
+    return Average(mean, sent and sent / math.fsum(counts.values()), weights, remarks)

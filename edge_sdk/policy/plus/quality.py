@@ -1,0 +1,85 @@
+"""Data quality as the strength of the link between a device's inputs and its targets.
+
+The global model serves only as a source of features, which a linear fit then maps to the targets.
+So classes that the model has never seen still score well, and the model need not be trained.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_sdk.basics import Floats
+from edge_sdk.policy.contract import LocalData, Member, Memory, Setting, Turn
+from edge_sdk.policy.parts import Weighting
+from edge_sdk.policy.plus.pace import Pace
+from edge_sdk.policy.plus.standing import Fleet
+
+_ROWS = 256
+_FEATURES = 32
+_STANDARD_ERRORS = 2.0
+
+
+class ByQuality(Weighting):
+    tolerance = 3.0
+    tolerance_opposed = 1.25
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._pace = Pace.of(setting)
+
+    def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
+        if self.setting.task == "anomaly":
+            return 1.0
+        if "score" not in memory or turn.data_changed or self._pace.is_exchange(turn.round):
+            outputs, targets = data.predict(turn.model, _ROWS)
+            measure = label_quality if self.setting.task == "classify" else target_quality
+            memory["score"] = np.array(measure(outputs, targets) if len(outputs) else 1.0)
+        return float(memory["score"])
+
+    def trust(self, members: Mapping[str, Member]) -> Mapping[str, float]:
+        fleet = Fleet.of(members)
+        return {name: trust for name, each in members.items() if (trust := fleet.trust(each.score)) < 1}
+
+    def advice(self, members: Mapping[str, Member]) -> bytes:
+        return bytes(Fleet.of(members))
+
+
+def label_quality(outputs: Floats, labels: NDArray[Any]) -> float:
+    classes, counts = np.unique(labels, return_counts=True)
+    minority = len(labels) - int(counts.max())
+    if not minority:
+        return 1.0
+    explained = _explained(outputs, (labels[:, None] == classes).astype(np.float64), len(classes) - 1)
+    # A few rows of a rare class prove nothing either way.
+    return _rounded_root(explained + 2 / minority)
+
+
+def target_quality(outputs: Floats, targets: NDArray[Any]) -> float:
+    # Targets that hardly vary have no correlation to show. They are standardised over the fleet,
+    # so the part that the fit leaves unexplained is also measured against a variance of 1.
+    values = targets.reshape(len(targets), -1).astype(np.float64)
+    variance = float(values.var(axis=0).mean())
+    return _rounded_root(1 - (1 - _explained(outputs, values, values.shape[1])) * min(variance, 1.0))
+
+
+def _explained(outputs: Floats, targets: NDArray[np.float64], freedom: int) -> float:
+    """An upper confidence bound on the share of the targets' variance that the outputs explain."""
+    rows = len(outputs)
+    features = outputs.reshape(rows, -1)[:, :_FEATURES].astype(np.float64)
+    features, targets = features - features.mean(axis=0), targets - targets.mean(axis=0)
+    width, total = features.shape[1], float(np.square(targets).sum())
+    if rows <= width + 2 or not total or not np.isfinite(features).all():
+        return 1.0
+    gram, cross = features.T @ features, features.T @ targets
+    gram.flat[:: width + 1] += 1e-9 * np.trace(gram) + 1e-30
+    fitted = float((cross * np.linalg.solve(gram, cross)).sum()) / total
+    adjusted = 1 - (1 - fitted) * (rows - 1) / (rows - 1 - width)
+    return adjusted + _STANDARD_ERRORS * math.sqrt(2 * width / freedom) / (rows - 1 - width)
+
+
+def _rounded_root(explained: float) -> float:
+    # The root is about the share of sound targets. Rounding hides the last bits, which vary with BLAS.
+    return round(math.sqrt(min(max(explained, 0.0), 1.0)), 3)

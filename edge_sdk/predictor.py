@@ -184,7 +184,7 @@ class Predictor:
         )
 
     def score(self, reading: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
-        """The answer for one live reading, a mapping or JSON. Each machine's recent readings fill its window."""
+        """The answer for one reading, a mapping or JSON. Its machine's last readings fill the window."""
         inputs = [*self.schema.numbers, *self.schema.categories]
         if not inputs:
             raise FedrhbError("this model takes arrays: pass array_source(x) to predict")

@@ -17,7 +17,7 @@ _MEANING = {
     "task": "classify, regress or anomaly",
     "data.paths": "What `simulate` deals out to its devices. Real devices name their own files.",
     "data.test": "The aggregator's test set.",
-    "data.columns": "Matched by name, or by this order where a file has no header.\nThose with no other role below are the inputs.",
+    "data.columns": "Found by name, or in this order with no header. Those with no other role are inputs.",
     "data.target": "What to predict. To an anomaly detector: labels that only score it.",
     "data.ignore": "No inputs: identifiers, and what is not known at the time of predicting.",
     "data.categories": "Text inputs, and how many values of each the model tells apart.",

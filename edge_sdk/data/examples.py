@@ -20,9 +20,12 @@ class Encoder:
 
     def __init__(self, schema: Schema, statistics: Statistics, rows: Rows) -> None:
         self.schema, self.statistics, self.rows = schema, statistics, rows
-        shape = (-1, 1, 1) if schema.is_image else (-1,)
-        self._centre = np.array(statistics.inputs.centre, np.float32).reshape(shape)
-        self._gain = 1 / np.array(statistics.inputs.scale, np.float32).reshape(shape)
+        # Repeated along a window, since numpy is slow along a short last axis.
+        centre, scale = np.array([statistics.inputs.centre, statistics.inputs.scale], np.float32)
+        self._centre, self._gain = (
+            values[:, None, None] if schema.is_image else np.tile(values, (*schema.input_shape[:-1], 1))
+            for values in (centre, 1 / scale)
+        )
         self._offsets = np.arange(1 - window_of(schema, rows), 1)
 
     def span(self, ends: Indices) -> Indices:
@@ -32,11 +35,21 @@ class Encoder:
         return np.maximum(ends[:, None] + self._offsets, self._starts[ends, None])
 
     def inputs(self, ends: Indices) -> Floats:
-        if self.rows.values.ndim == 2:
-            return self._table.take(self.span(ends), axis=0)
-        x = self.rows.values.take(ends, axis=0).astype(np.float32, copy=False)
-        self._scale(x)
-        return x
+        span = self.span(ends)
+        x = self.rows.values.take(span, axis=0).astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):
+            x -= self._centre
+            x *= self._gain
+        x.clip(-self.schema.clip, self.schema.clip, out=x)
+        if self._has_holes:
+            x[np.isnan(x)] = 0
+        if not self.statistics.categories:
+            return x
+        slots = self.slots.take(span, axis=0)
+        marks = [
+            slots[..., [at]] == np.arange(count) for at, count in enumerate(self.schema.categories.values())
+        ]
+        return np.concatenate([x, *marks], axis=-1, dtype=np.float32)
 
     @cached_property
     def targets(self) -> NDArray[Any]:
@@ -63,25 +76,9 @@ class Encoder:
         return stretch_starts(self.rows)
 
     @cached_property
-    def _table(self) -> Floats:
-        """A table's rows are scaled once, since each falls in many windows."""
-        table = np.zeros((len(self.rows), self.schema.input_shape[-1]), np.float32)
-        first = self.schema.channels
-        table[:, :first] = self.rows.values
-        self._scale(table[:, :first])
-        for column, count in enumerate(self.schema.categories.values()):
-            known = np.flatnonzero(self.slots[:, column] >= 0)
-            table[known, first + self.slots[known, column]] = 1
-            first += count
-        return table
-
-    def _scale(self, x: Floats) -> None:
-        with np.errstate(over="ignore"):
-            x -= self._centre
-            x *= self._gain
-        x.clip(-self.schema.clip, self.schema.clip, out=x)
-        if self.rows.values.dtype.kind == "f":
-            x[np.isnan(x)] = 0
+    def _has_holes(self) -> bool:
+        values = self.rows.values
+        return values.dtype.kind == "f" and bool(np.isnan(values.max(initial=0)))
 
 
 class Examples:

@@ -50,7 +50,7 @@ class FileSource(Source):
         for path, stamp in stamps.items():
             if path not in self._parts:
                 notes: list[str] = []
-                self._parts[path] = stamp, self._read_file(schema, path, notes), notes
+                self._parts[path] = stamp, self._read_file(schema, path, stamp[1], notes), notes
         self._stamps = stamps
         # With a limit, the files written last hold the newest rows.
         order = sorted(stamps, key=lambda path: stamps[path][2]) if schema.spec.keep_rows else stamps
@@ -66,14 +66,14 @@ class FileSource(Source):
             rows = rows.select(slice(-schema.spec.keep_rows, None))
         return _with_lives(rows, self._lives) if self._lives else rows
 
-    def _read_file(self, schema: Schema, path: Path, notes: list[str]) -> Rows | None:
+    def _read_file(self, schema: Schema, path: Path, size: int, notes: list[str]) -> Rows | None:
         if is_array_file(path):
             return array_rows(schema, read_arrays(path, test=self._test), notes)
         if not schema.spec.columns:
             raise FedrhbError(
                 f"{path} is a table, and the job was built for arrays of shape {schema.input_shape}"
             )
-        return self._readers.setdefault(path, TableReader(path, self._parser)).read()
+        return self._readers.setdefault(path, TableReader(path, self._parser)).read(size)
 
     def _reading_notes(self) -> list[str]:
         of_tables = describe(notes for reader in self._readers.values() for notes in reader.notes)

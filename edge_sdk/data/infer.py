@@ -14,7 +14,7 @@ from edge_sdk import limits
 from edge_sdk.basics import Task
 from edge_sdk.data import demo
 from edge_sdk.data.arrays import flat_labels, is_array_file, read_arrays, shaped
-from edge_sdk.data.names import find_column, label_key, quote
+from edge_sdk.data.names import find_column, label_key, listing, quote
 from edge_sdk.data.paths import bundled_test, find_files
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.spec import PATH_KEYS, DataSpec
@@ -173,8 +173,9 @@ def _schema(
     if task == "classify":
         if not 2 <= len({label_key(name) for name in spec.classes}) == len(spec.classes) <= limits.CLASSES:
             raise FedrhbError(
-                f"classifying takes 2 to {limits.CLASSES} distinct classes, and the data has {len(spec.classes)}; "
-                "list the fleet's classes in data.classes, or use --task regress or anomaly"
+                f"classifying takes 2 to {limits.CLASSES} distinct classes, and there are "
+                f"{listing(map(str, spec.classes), 5) or 'none'}; list the fleet's classes in data.classes, "
+                "or use --task regress or anomaly"
             )
         outputs, headline = len(spec.classes), "f1" if spec.columns else "accuracy"
     elif task == "regress":

@@ -17,9 +17,14 @@ def column_key(name: str) -> str:
 def label_key(label: object) -> str:
     """Nor do letter case and spacing tell labels apart, and 1.0 is 1."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    text = text.removesuffix(".") or text
     if _NUMBER.fullmatch(text) and not text.isdigit():
         return f"{float(text.replace(',', '.')):.15g}"
     return {"true": "1", "false": "0"}.get(text, text)
+
+
+def tidy(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip()).encode(errors="replace").decode()
 
 
 def find_column(name: str, names: Sequence[str]) -> list[int]:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--normal",
         nargs="+",
         metavar="FILE",
-        help="this machine's normal readings, which set an anomaly threshold (default: the device's own data)",
+        help="this machine's normal readings, for an anomaly threshold (default: the device's own data)",
     )
     parser.add_argument("--fine-tune", nargs="+", metavar="FILE", help="first train further on these rows")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")

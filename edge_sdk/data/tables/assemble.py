@@ -18,11 +18,8 @@ Times = NDArray[np.float64]
 _GAP_STEPS = 10
 
 
-def concatenate(pieces: Sequence[Piece], keep: int | None = None) -> Piece:
-    newest = slice(-keep if keep else None, None)
-    if len(pieces) == 1:
-        return {name: array[newest] for name, array in pieces[0].items()}
-    return {name: np.concatenate([piece[name] for piece in pieces])[newest] for name in pieces[0]}
+def concatenate(pieces: Sequence[Piece]) -> Piece:
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
 def assemble(parser: Parser, file: str, piece: Piece, notes: Notes) -> Rows:

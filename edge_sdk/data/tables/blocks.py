@@ -1,12 +1,12 @@
 """A text file as blocks of named columns."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,13 +38,13 @@ class Block:
 def json_readings(payload: str | bytes) -> list[dict[str, str]]:
     """One object or a list of them, with nested keys joined by dots. Raises ValueError."""
     try:
-        decoded = msgspec.json.decode(payload)
+        decoded = json.loads(payload)  # msgspec would refuse the NaN that many senders write
         readings = decoded if isinstance(decoded, list) else [decoded]
         if not all(isinstance(reading, dict) for reading in readings):
             raise ValueError("it is not an object with a key for each column")
         flat = [dict(_flatten(reading, "")) for reading in readings]
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(str(error)) from error
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
     if any(len(reading) > limits.TABLE_COLUMNS for reading in flat):
         raise ValueError(f"it has more than {limits.TABLE_COLUMNS} values")
     return flat
@@ -105,8 +105,8 @@ class TextFile:
             if too_many(faults := self.notes.count(fault), self.rows + faults):
                 expected = f"have {len(self.layout.names)} cells" if self.layout else "are JSON objects"
                 raise FedrhbError(
-                    f"{self.notes.events[fault][1]}: the other rows {expected}, but this and {faults - 1} more "
-                    "do not; quote cells that hold the separator, and keep one table in a file"
+                    f"{self.notes.events[fault][1]}: the other rows {expected}, but this and {faults - 1} "
+                    "more do not; quote cells that hold the separator, and keep one table in a file"
                 )
 
     def last_line(self, notes: Notes) -> Block | None:
@@ -129,7 +129,8 @@ class TextFile:
                 return None
             if re.match(r"\[\s*(\{|$)|\{\s*$", start) and not start.rstrip().endswith("]"):
                 raise FedrhbError(f"{self.name} is one JSON document; write one object a line instead")
-            self.is_json = bool(re.match(r"(\[\s*)?\{", start))
+            objects = [bool(re.match(r"\s*(\[\s*)?\{\s*\"", line)) for line in lines[:20] if line.strip()]
+            self.is_json = 2 * sum(objects) >= len(objects)
             if not self.is_json:
                 lines, first = self._find_table(lines, first)
         if any("\N{REPLACEMENT CHARACTER}" in line for line in lines):
@@ -189,22 +190,24 @@ class TextFile:
 
     def _find_decimal(self, columns: Sequence[Sequence[str]], lines: Sequence[int], notes: Notes) -> str:
         assert self.layout
-        cells = [cell for column in columns for cell in column]
-        self.decimal, doubtful = decimal_evidence(cells)
-        if doubtful is not None:
-            column, row = divmod(doubtful, len(lines))
-            where = place(self.name, lines[row], self.layout.names[column])
-            if "," in cells[doubtful]:
-                raise FedrhbError(
-                    f"{where}: {quote(cells[doubtful])} may have a decimal comma or a comma between thousands; "
-                    "set data.decimal to ',' or '.'"
-                )
-            if self.layout.separator == ";":
-                notes.add(
-                    "took the point as a decimal point; if it groups thousands, set data.decimal = ','", where
-                )
-            self.decimal = "."
-        return self.decimal or "."
+        self.decimal, doubtful = decimal_evidence(columns)
+        if doubtful is None:
+            return self.decimal or "."
+        column, row = doubtful
+        where = place(self.name, lines[row], self.layout.names[column])
+        mark = "," if "," in columns[column][row] else "."
+        # Semicolons go with decimal commas. Beside 987, though, 1,234 or 1.234 may well be a thousand.
+        semicolons = self.layout.separator == ";"
+        hundreds = any(len(cell) == 3 and cell.isdigit() for cell in columns[column])
+        if hundreds if semicolons else mark == ",":
+            raise FedrhbError(
+                f"{where}: in {quote(columns[column][row])} the {mark!r} may start the decimals or group "
+                "thousands; set data.decimal to ',' or '.'"
+            )
+        if semicolons:
+            notes.add(f"took the {mark!r} to start the decimals; if it does not, set data.decimal", where)
+        self.decimal = mark
+        return mark
 
     def _json(self, lines: list[str], first: int, notes: Notes) -> Block | None:
         readings: list[dict[str, str]] = []

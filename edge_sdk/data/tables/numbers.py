@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ NO_LABEL = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "?"})
 NO_NUMBER = NO_LABEL | {"none", "nil", "-", "--", "---", ".", "<na>", "missing"}
 _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
 _SIGNED = re.compile(r"\((?P<bracketed>.*)\)|(?P<trailing>.*\d)-")
+_LOOKS_A_COLUMN = 200
 _SHAPES = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}([, ']\d{3})+|\d*)(\.\d*)?(e[+-]?\d+)?"),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}([. ']\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?"),
@@ -66,19 +68,20 @@ def read_numbers(cells: Sequence[str], decimal: str) -> tuple[NDArray[np.float64
     return np.array(values, np.float64), [at for at, value in enumerate(values) if value is None]
 
 
-def decimal_evidence(cells: Sequence[str]) -> tuple[str | None, int | None]:
-    """The mark that most telling cells use, and else the place of one like 1,234 that reads both ways."""
+def decimal_evidence(columns: Sequence[Sequence[str]]) -> tuple[str | None, tuple[int, int] | None]:
+    """The mark that most telling cells use; else the column and row of one like 1,234 that reads both ways."""
     votes = {".": 0, ",": 0}
-    doubtful = None
-    for at, cell in enumerate(cells):
-        if "," in cell or "." in cell:
+    doubtful: dict[str, tuple[int, int]] = {}
+    for column, cells in enumerate(columns):
+        marked = ((row, cell) for row, cell in enumerate(cells) if "," in cell or "." in cell)
+        for row, cell in islice(marked, _LOOKS_A_COLUMN):
             marks = [mark for mark in votes if read_number(cell, mark) is not None]
             if len(marks) == 1:
                 votes[marks[0]] += 1
-                if abs(votes["."] - votes[","]) > 20:
-                    break
-            elif marks and cell.strip() not in NO_NUMBER and (doubtful is None or "," not in cells[doubtful]):
-                doubtful = at
+            elif marks and cell.strip() not in NO_NUMBER:
+                doubtful.setdefault("," if "," in cell else ".", (column, row))
+        if abs(votes["."] - votes[","]) > _LOOKS_A_COLUMN:
+            break
     if any(votes.values()):
         return max(votes, key=votes.__getitem__), None
-    return None, doubtful
+    return None, doubtful.get(",") or doubtful.get(".")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_sdk.data.names import find_column, label_key, listing, quote
+from edge_sdk.data.names import find_column, label_key, listing, quote, tidy
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.statistics import LONGEST_LABEL
 from edge_sdk.data.tables.blocks import Block
@@ -34,7 +34,7 @@ class Vocabulary:
         key = label_key(cell)
         if key not in self._codes and len(self.labels) < self._most:
             self._codes[key] = len(self.labels)
-            self.labels.append(cell.strip()[:LONGEST_LABEL])
+            self.labels.append(tidy(cell)[:LONGEST_LABEL])
         return self._codes.get(key, -1)
 
 
@@ -68,6 +68,8 @@ class Parser:
             if spec.machine
             else np.full(count, -1, np.int32)
         )
+        if spec.machine and (piece["machines"] >= 0).any():
+            _note(notes, "no machine is named, so the row stands apart", block, piece["machines"] < 0)
         if spec.time:
             piece["times"] = read_times(cells[spec.time], block.decimal)
             unread = np.isnan(piece["times"]).all(axis=1)
@@ -115,8 +117,8 @@ class Parser:
                 )
                 return names
         raise FedrhbError(
-            f"{block.file} has no header and {len(block.names)} columns, where the job has {len(spec.columns)}: "
-            f"{listing(spec.columns)}"
+            f"{block.file} has no header and {len(block.names)} columns, where the job has "
+            f"{len(spec.columns)}: {listing(spec.columns)}"
         )
 
     def _matrix(
@@ -133,10 +135,13 @@ class Parser:
             values, unread = read_numbers(cells[name], block.decimal)
             if unread := [row for row in unread if label_key(cells[name][row]) not in self._absent]:
                 where, cell = place(block.file, block.lines[unread[0]], name), quote(cells[name][unread[0]])
-                if too_many(len(unread), len(values)) and not block.sparse and len(values) > 1:
+                # A word or two, such as ERR, is how a logger marks a dead sensor.
+                words = {cells[name][row] for row in unread}
+                misread = len(words) > 3 or any(map(str.isdigit, "".join(words)))
+                if misread and too_many(len(unread), len(values)) and not block.sparse and len(values) > 1:
                     raise FedrhbError(
-                        f"{where}: {cell} is not a number, nor are {len(unread) - 1} more cells; list such values "
-                        "in data.missing, or the column in data.categories or data.ignore"
+                        f"{where}: {cell} is not a number, nor are {len(unread) - 1} more cells; list such "
+                        "values in data.missing, or the column in data.categories or data.ignore"
                     )
                 notes.add(f"text in place of a number in {quote(name)}", f"{where}, {cell}", len(unread))
             with np.errstate(over="ignore"):
@@ -175,7 +180,8 @@ class Parser:
             targets = self._labels(names[0], cells, lambda cell: known.get(label_key(cell), -2))
             absent = targets == -1
             if self._needs_targets and len(strange := np.flatnonzero(targets == -2)):
-                where = f"{place(block.file, block.lines[strange[0]], names[0])}, {quote(cells[names[0]][strange[0]])}"
+                cell = quote(cells[names[0]][strange[0]])
+                where = f"{place(block.file, block.lines[strange[0]], names[0])}, {cell}"
                 notes.add("a label that is not in data.classes, so the row is not used", where, len(strange))
             targets = np.maximum(targets, -1)
         if self._needs_targets:

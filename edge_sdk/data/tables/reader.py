@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from edge_sdk.data.rows import Rows
-from edge_sdk.data.tables.assemble import assemble, concatenate
+from edge_sdk.data.tables.assemble import assemble
 from edge_sdk.data.tables.blocks import TextFile
 from edge_sdk.data.tables.notes import Notes
 from edge_sdk.data.tables.parse import Parser, Piece
@@ -11,35 +13,64 @@ from edge_sdk.data.tables.parse import Parser, Piece
 _ROWS_TO_JUDGE_BY = 100
 
 
+class _Store:
+    """Arrays with room at their end, so that a log's rows are not copied each time it grows."""
+
+    def __init__(self, keep: int | None) -> None:
+        self._keep = keep
+        self._arrays: Piece = {}
+        self._end = 0
+
+    def newest(self) -> Piece:
+        first = max(0, self._end - (self._keep or self._end))
+        return {name: array[first : self._end] for name, array in self._arrays.items()}
+
+    def append(self, piece: Piece, expected: int = 0) -> None:
+        count = len(piece["lines"])
+        if not self._arrays or self._end + count > len(self._arrays["lines"]):
+            kept = self.newest() or {name: array[:0] for name, array in piece.items()}
+            self._end = len(kept["lines"])
+            # Room that is never written takes no memory.
+            room = 2 * max(self._end + count, min(expected, self._keep or expected))
+            for name, array in kept.items():
+                self._arrays[name] = np.empty((room, *array.shape[1:]), array.dtype)
+                self._arrays[name][: self._end] = array
+        for name, array in piece.items():
+            self._arrays[name][self._end : self._end + count] = array
+        self._end += count
+
+    def drop_last(self, count: int) -> None:
+        self._end -= count
+
+
 class TableReader:
     def __init__(self, path: Path, parser: Parser) -> None:
         self._path, self._parser = path, parser
         self._file: TextFile | None = None
-        self._pieces: list[Piece] = []
+        self._store = _Store(None)
         self.notes: list[Notes] = []
 
-    def read(self) -> Rows | None:
+    def read(self, size: int) -> Rows | None:
         """Parses only what was appended. None if there are no rows."""
         spec = self._parser.schema.spec
         # Should reading fail half-way, the next call starts afresh.
         file, self._file = self._file, None
-        grew = file is not None and file.tail.only_grew() and self._path.stat().st_size > file.tail.offset
+        grew = file is not None and size > file.tail.offset and file.tail.only_grew()
         if file is None or not grew or file.rows < _ROWS_TO_JUDGE_BY:
-            file, self._pieces = TextFile(self._path, spec.columns, spec.encoding, spec.decimal), []
+            file = TextFile(self._path, spec.columns, spec.encoding, spec.decimal)
+            self._store = _Store(spec.keep_rows)
         for block in file.blocks():
-            self._pieces.append(self._parser.parse(block, file.notes))
-            if spec.keep_rows and sum(len(piece["lines"]) for piece in self._pieces) > 2 * spec.keep_rows:
-                self._pieces = [concatenate(self._pieces, spec.keep_rows)]
-        self._pieces = pieces = [concatenate(self._pieces, spec.keep_rows)] if self._pieces else []
+            self._store.append(self._parser.parse(block, file.notes), file.rows * size // file.tail.offset)
         passing = Notes()
+        piece = self._store.newest()
         # In a file that is being written, an unfinished line may end in half a number.
-        if not grew and (last := file.last_line(passing)):
-            pieces = [*pieces, self._parser.parse(last, passing)]
-        if not pieces:
+        if grew and file.tail.rest.strip():
+            passing.add("the last line is still being written, and waits", file.name)
+        elif last := file.last_line(passing):
+            self._store.append(self._parser.parse(last, passing))
+            piece = self._store.newest()
+            self._store.drop_last(len(last.lines))
+        if not piece:
             passing.add("there are no rows", file.name)
         self._file, self.notes = file, [file.notes, passing]
-        return (
-            assemble(self._parser, file.name, concatenate(pieces, spec.keep_rows), passing)
-            if pieces
-            else None
-        )
+        return assemble(self._parser, file.name, piece, passing) if piece else None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk import limits
-from edge_sdk.data.names import find_column, label_key, listing
+from edge_sdk.data.names import find_column, label_key, listing, tidy
 from edge_sdk.data.spec import DataSpec
 from edge_sdk.data.tables.blocks import Block, TextFile
 from edge_sdk.data.tables.notes import Notes
@@ -42,7 +42,7 @@ class Column:
     @cached_property
     def labels(self) -> list[str]:
         """One spelling for each value."""
-        spellings = {label_key(cell): cell.strip() for cell in reversed(self.distinct)}
+        spellings = {label_key(cell): tidy(cell) for cell in reversed(self.distinct)}
         return [spelling for key, spelling in spellings.items() if key not in self.absent]
 
     @cached_property

@@ -148,5 +148,6 @@ def _tls_files(arguments: argparse.Namespace, hosts: list[str]) -> dict[str, byt
     elif not (arguments.listen.is_loopback or arguments.host):
         raise FedrhbError("add --host NAME: the certificate must name the address that devices connect to")
     else:
-        files[KEY], files[CERTIFICATE] = self_signed(hosts)
+        certificate, key = self_signed(hosts)
+        files |= {KEY: key, CERTIFICATE: certificate}  # the key first, lest a cut leave the other alone
     return files

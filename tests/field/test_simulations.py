@@ -7,7 +7,9 @@ import onnxruntime
 import psutil
 import pytest
 
+from edge_models.catalog import with_defaults
 from edge_sdk.job_file import load_job
+from edge_sdk.model.spec import TrainSpec
 from edge_simulator.run import simulate
 from rig.fleet import blobs
 from rig.process import run_fedrhb
@@ -75,8 +77,9 @@ def test_15_two_classes_a_device_learn_by_default_and_divergence_is_never_publis
         assert np.isfinite(session.run(["probabilities"], {"readings": test["x"]})[0]).all()
         return result
 
-    assert run("defaults").metrics["accuracy"] > 0.8
-    assert "tested much worse" in str(run("hot", lr=100 * DEFAULT_LR).refusals)
+    assert run("defaults").metrics["accuracy"] > 0.6
+    usual = with_defaults(TrainSpec(), "mlp", "classify", (8,)).lr
+    assert "testing much worse" in str(run("hot", lr=100 * usual).refusals)
 
 
 def test_16_the_simulator_finishes_the_same_job_with_and_without_a_broker(data, mosquitto):

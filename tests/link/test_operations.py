@@ -43,7 +43,7 @@ def settings_in(file):
 def secure(make_fleet, start_mosquitto, fedrhb, tmp_path):
     def secure(*flags, enrol=()):
         port, out = free_port(), tmp_path / "broker"
-        fleet = make_fleet(2, broker=parse_broker("127.0.0.1"))
+        fleet = make_fleet(2, {"fleet.quorum": 1}, broker=parse_broker("127.0.0.1"))
 
         def configure():
             return fedrhb("mosquitto-config", fleet.home.path, "--out", out, "--port", port, *flags)

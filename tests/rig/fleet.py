@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_sdk.data.arrays import read_arrays
 from edge_sdk.data.infer import schema_for
 from edge_sdk.enrolment import Enrolment
 from edge_sdk.job_file import load_job
@@ -27,6 +28,14 @@ def blobs(rows, seed, features=8, classes=4):
     y = np.arange(rows) % classes
     x = centres[y] + np.random.default_rng(seed + 1).normal(0, 1, (rows, features))
     return {"x": x.astype(np.float32), "y": y}
+
+
+def dealt(path, devices, rows=None):
+    """Shards and test set from a folder of IDX files."""
+    train, test = read_arrays(path), read_arrays(path, test=True)
+    order = np.random.default_rng(0).permutation(len(train.x))[:rows]
+    shards = [{"x": train.x[part], "y": train.y[part]} for part in np.array_split(order, devices)]
+    return shards, {"x": test.x, "y": test.y}
 
 
 class Fleet:

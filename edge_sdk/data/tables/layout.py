@@ -100,7 +100,7 @@ def _separator(lines: Sequence[str], file: str) -> str:
     if lines and (told := re.fullmatch(r'"?sep=([;,|\t])"?\s*', lines[0])):
         return told[1]
     evenness = {}
-    for separator in SEPARATORS:
+    for separator in (one for one in SEPARATORS if any(one in line for line in lines)):
         rows = [row for row in records(lines, separator, file) if filled_width(row[1])]
         if rows and (usual := _usual_width(rows)) > 1:
             evenness[separator] = sum(len(cells) == usual for _, cells in rows) / len(rows)
@@ -109,7 +109,7 @@ def _separator(lines: Sequence[str], file: str) -> str:
         words = [word for line in lines[-10:] for word in line.split() if "," in word]
         if all(map(is_number, words)) and not any("." in word for word in words):
             return " "
-    if good == [" "] and not any(is_number(word) for line in lines[-10:] for word in line.split()):
+    if good == [" "] and not any(is_number(word.strip('"')) for line in lines[-10:] for word in line.split()):
         return "\t"
     return good[0] if good else "\t"
 

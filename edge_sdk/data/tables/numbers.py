@@ -69,7 +69,7 @@ def read_numbers(cells: Sequence[str], decimal: str) -> tuple[NDArray[np.float64
 
 
 def decimal_evidence(columns: Sequence[Sequence[str]]) -> tuple[str | None, tuple[int, int] | None]:
-    """The mark that most telling cells use; else the column and row of one like 1,234 that reads both ways."""
+    """The mark that most telling cells use; else the column and row of a doubtful one like 1,234."""
     votes = {".": 0, ",": 0}
     doubtful: dict[str, tuple[int, int]] = {}
     for column, cells in enumerate(columns):

@@ -21,7 +21,7 @@ def deal(
     if partition == "files":
         return _by_name([origin.file for origin in rows.origins], rows, pool, devices, "files")
     if kind == "column" and argument:
-        if not schema.spec.machine:
+        if not schema.spec.columns:
             raise FedrhbError(f"--partition {partition} needs a table")
         return _by_name([origin.machine for origin in rows.origins], rows, pool, devices, "machines")
     count = devices or max(1, min(DEVICES, len(pool) // (20 * schema.spec.window)))

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.data.samples import Samples
-from edge_sdk.errors import Diverged, FedrhbError
+from edge_sdk.errors import Diverged, FedrhbError, Refusal
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.optimizers import Optimizer
 from edge_sdk.model.screening import screen
@@ -34,8 +35,14 @@ class Trainer:
     """Remembers nothing from one call to the next, so one serves any number of devices."""
 
     def __init__(self, model: CompiledModel, threads: int = 1) -> None:
-        for graph in (model.training_graph, model.inference_graph, model.forward_graph, model.shared_constants):
+        for graph in (
+            model.training_graph,
+            model.inference_graph,
+            model.forward_graph,
+            model.shared_constants,
+        ):
             screen(graph)
+        _check_layout(model)
         self.model = model
         self._threads = threads
         self._trainable = model.trainable
@@ -89,7 +96,9 @@ class Trainer:
     @cached_property
     def engine(self) -> Engine:
         """A model built for onnxruntime-training still trains where only stock onnxruntime is installed."""
-        if self.model.forward_graph and hasattr(onnxruntime.capi.onnxruntime_pybind11_state, "GradientGraphBuilder"):
+        if self.model.forward_graph and hasattr(
+            onnxruntime.capi.onnxruntime_pybind11_state, "GradientGraphBuilder"
+        ):
             from edge_sdk.model.training_engine import TrainingEngine
 
             _log.info("training on onnxruntime-training %s", onnxruntime.__version__)
@@ -144,6 +153,13 @@ class Trainer:
     def _check_inputs(self, x: Floats) -> None:
         if x.shape[1:] != self.model.input_shape:
             raise FedrhbError(f"the model takes samples of shape {self.model.input_shape}, not {x.shape[1:]}")
+
+
+def _check_layout(model: CompiledModel) -> None:
+    """The runtime is given addresses within the flat vectors, so they must be right."""
+    ends = [0, *accumulate(tensor.size for tensor in model.layout)]
+    if [*(tensor.offset for tensor in model.layout), len(model.initial_bytes) / 4] != ends:
+        raise Refusal("the model's layout does not match its weights")
 
 
 def open_trainer(model: CompiledModel, threads: int = 1) -> Trainer:

@@ -4,11 +4,14 @@ Its artifacts are made here from the screened forward graph, so neither its own 
 checkpoint format travel, and the machine that builds the job does not need the package.
 """
 
+import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnxruntime.training import api, artifacts
@@ -17,6 +20,18 @@ from edge_sdk.basics import Floats
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.session import session_options
+from edge_sdk.model.stock_engine import StockEngine
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Its gradient builder writes hundreds of lines to standard error, whatever the log level."""
+    with os.fdopen(os.dup(2), "w") as real, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
 
 
 class TrainingEngine:
@@ -30,7 +45,7 @@ class TrainingEngine:
             forward.graph.input.remove(ports[name])
             forward.graph.initializer.append(onnx.numpy_helper.from_array(views[name], name))
         try:
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, _silenced():
                 artifacts.generate_artifacts(forward, requires_grad=learning, artifact_directory=folder)
                 state = api.CheckpointState.load_checkpoint(Path(folder, "checkpoint"))
                 graph = Path(folder, "training_model.onnx")
@@ -40,11 +55,26 @@ class TrainingEngine:
                 f"onnxruntime-training cannot train this model, so build it for the default engine: {error}"
             ) from error
         self._gradient, self._views = gradient, views
+        self._witness: StockEngine | None = StockEngine(model, weights, gradient, threads)
         self._inputs = self._module.input_names()
         self._parameters = [(state.parameters[name], views[name], tensors[name].span) for name in learning]
         self._statistics = [model.layout[int(name[1:])].span for name in self._module.output_names()[1:]]
 
     def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
+        if self._witness is None:
+            return self._step(batch)
+        # The package derives some gradients wrongly and says nothing, so its first are checked.
+        self._witness.run(batch)
+        expected = self._gradient.copy()
+        loss = self._step(batch)
+        if np.linalg.norm(self._gradient - expected) > 0.05 * np.linalg.norm(expected):
+            raise FedrhbError(
+                "onnxruntime-training derives wrong gradients for this model: use the default engine"
+            )
+        self._witness = None
+        return loss
+
+    def _step(self, batch: Mapping[str, NDArray[Any]]) -> float:
         for parameter, view, _ in self._parameters:
             parameter.data = view
         self._module.lazy_reset_grad()

@@ -7,13 +7,14 @@ from torch import nn
 
 from edge_models.graph import ops
 from edge_models.graph.gradients import gradients
-from edge_models.graph.value import BATCH, Value, split_batch
+from edge_models.graph.rewrites import FOR_TRAINING_PACKAGE
+from edge_models.graph.value import BATCH, Unsupported, Value, split_batch
 from edge_models.graph.writer import extract_shared, needed, write_model
 from edge_models.lowering import lower
 from edge_models.objective import Objective
 from edge_models.rules import RULES
 from edge_models.rules.table import Context, graph_dtype
-from edge_models.tracing import Trace, trace
+from edge_models.tracing import Trace, cannot_compile, trace
 from edge_sdk import limits
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
@@ -52,6 +53,8 @@ def _layout(tensors: dict[str, torch.Tensor]) -> Layout:
                 Tensor(name, tuple(tensor.shape), offset, "mean" if name.endswith("mean") else "variance")
             )
         offset += tensor.numel()
+    if not any(tensor.kind == "weight" for tensor in layout):
+        raise FedrhbError("the model has nothing to train: every layer is frozen")
     if offset > limits.PARAMETERS:
         raise FedrhbError(
             f"the model has {offset:,} parameters to train, and the limit is {limits.PARAMETERS:,}"
@@ -85,11 +88,17 @@ def compile_objective(objective: Objective, name: str, plain: bool = False) -> C
     context = Context(training=True)
     results = forward(traced, context)
     if not results["loss"].learns:
-        raise FedrhbError("the model has nothing to train: its loss depends on no layer that is not frozen")
+        raise FedrhbError("the model has nothing to train: no gradient reaches a weight. A custom autograd function passes none")
     results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
     training = write_model([ports["x"]], results)
     draws = write_model([ports["x"]], {f"d{index}": draw for index, draw in enumerate(context.draws)})
-    others = [write_model([ports["x"]], forward(traced, Context(training=True, plain=True)))] if plain else []
+    others = []
+    if plain:
+        results = forward(traced, Context(training=True, plain=True))
+        try:
+            others.append(write_model([ports["x"]], results, FOR_TRAINING_PACKAGE))
+        except Unsupported as error:
+            raise cannot_compile(name, error) from None
 
     flat = ops.placeholder("weights", (layout[-1].span.stop,))
     pieces = ops.split(flat, 0, [tensor.size for tensor in layout])

@@ -49,7 +49,9 @@ class _Lowering:
             self._evaluate(call)
         elif call.results != [first]:
             self._evaluate(call)
-            if call.is_view:
+            # Torch hands out a detached view of each tensor that it creates.
+            fresh = rule_name(call.op) == "detach" and first not in self._trace.state
+            if call.is_view and not (fresh and not self.value(first).learns):
                 self._views.update(dict.fromkeys(call.results, call))
 
     def _evaluate(self, call: Call) -> None:

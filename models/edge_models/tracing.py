@@ -1,5 +1,6 @@
 """Records the aten operators that a torch function runs."""
 
+import threading
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from edge_models.graph.value import BATCH, Unsupported
 from edge_sdk.errors import FedrhbError
 
 _SMALL, _LARGE = 2, 3
+_TORCH_SETTINGS = threading.RLock()
 _BATCH_DEPENDENT = "what it does depends on the size of the batch in a way that a graph cannot follow"
 
 
@@ -220,11 +222,11 @@ def _generalise(small: Any, large: Any) -> Any:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Torch as compiling needs it: seeded, and without the fused attention that hides its operators."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+    with _TORCH_SETTINGS, torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        fused = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
             yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fused)

@@ -60,7 +60,9 @@ def convolve_transposed(g: Value, weight: Value, window: Window, groups: int, ex
         g = ops.pad(g, axis, before, after)
     kernel = [placed.shape[1] for placed in placements]
     channels = weight.shape[1]
-    weight = ops.reshape(_in_phases(weight, placements), (-1, groups, g.shape[1] // groups, channels, *kernel))
+    weight = ops.reshape(
+        _in_phases(weight, placements), (-1, groups, g.shape[1] // groups, channels, *kernel)
+    )
     weight = ops.transpose(weight, [1, 0, 3, 2, *range(4, 4 + rank)])
     weight = ops.reshape(weight, (-1, g.shape[1] // groups, *kernel))
     y = convolve(Convolution(g, weight, None, Window.of(rank, kernel, [1], [0], [1]), groups))

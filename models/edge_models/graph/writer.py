@@ -2,15 +2,14 @@
 
 import hashlib
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edge_models.graph import ops
 from edge_models.graph.loop import Body
+from edge_models.graph.rewrites import FOR_SPEED, Rewrites
 from edge_models.graph.value import BATCH, Value, ancestors, varies
 
 OPSET, IR_VERSION = 18, 8
@@ -21,11 +20,13 @@ def needed(outputs: Iterable[Value]) -> list[Value]:
     return ancestors(outputs, lambda value: value.inputs[:1] if value.op == "alias" else value.inputs)
 
 
-def write_model(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> onnx.ModelProto:
+def write_model(
+    inputs: Sequence[Value], outputs: Mapping[str, Value], rewrites: Rewrites = FOR_SPEED
+) -> onnx.ModelProto:
     """Only what the outputs need, and equal expressions once. Names are short, for devices pay for them."""
     graph = onnx.GraphProto(name="g")
     values = needed(outputs.values())
-    writer = _Writer(graph)
+    writer = _Writer(graph, rewrites)
     writer.write(values, graph)
     _name_outputs(graph, {name: writer.names[value] for name, value in outputs.items()})
     ports = dict.fromkeys([*inputs, *(value for value in values if value.op == "input")])
@@ -35,9 +36,9 @@ def write_model(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> onnx.M
 
 
 class _Writer:
-    def __init__(self, root: onnx.GraphProto) -> None:
+    def __init__(self, root: onnx.GraphProto, rewrites: Rewrites) -> None:
         self.names: dict[Value, str] = {}
-        self._root = root
+        self._root, self._rewrites = root, rewrites
         self._written: dict[object, str] = {}
         self._fresh = (np.base_repr(number, 36) for number in itertools.count())
 
@@ -48,6 +49,9 @@ class _Writer:
 
     def _name(self, value: Value, graph: onnx.GraphProto) -> str:
         inputs = [self.names.get(x, "") for x in value.inputs]
+        if value.op in self._rewrites and (simpler := self._rewrites[value.op](value)):
+            self.write(ancestors([simpler], lambda x: [] if x in self.names else x.inputs), graph)
+            return self.names[simpler]
         if value.op == "input":
             return str(value.attributes["name"])
         if value.op == "alias":
@@ -56,9 +60,6 @@ class _Writer:
             return f"{inputs[0]}.{value.attributes['index']}"
         if value.data is not None:
             return self._constant(value.data)
-        if value.op == "Transpose" and (simpler := _with_fewer_axes(value)):
-            self.write(ancestors([simpler], lambda x: [] if x in self.names else x.inputs), graph)
-            return self.names[simpler]
         key = value.op, *inputs, repr(value.attributes), id(value.attributes.get("body"))
         if key not in self._written:
             self._written[key] = self._node(value, inputs, graph)
@@ -78,9 +79,9 @@ class _Writer:
         if body := attributes.get("body"):
             inputs, attributes["body"] = inputs[: len(body.inputs)], self._body(body)
         if value.op == "batch":
-            graph.node.append(helper.make_node("Shape", ["x"], results, end=1))
+            graph.node.append(helper.make_node("Shape", ["x"], results, name, end=1))
         else:
-            graph.node.append(helper.make_node(value.op, inputs, results, **attributes))
+            graph.node.append(helper.make_node(value.op, inputs, results, name, **attributes))
         return name
 
     def _body(self, body: Body) -> onnx.GraphProto:
@@ -92,25 +93,6 @@ class _Writer:
         return graph
 
 
-def _with_fewer_axes(value: Value) -> Value | None:
-    """The runtime is fast only where a single axis moves, so axes that move together are merged."""
-    base, order = ops.stored(value)
-    kept = [axis for axis in range(base.rank) if base.shape[axis] != 1]
-    steps = itertools.groupby(enumerate(a for a in order if a in kept), lambda p: kept.index(p[1]) - p[0])
-    runs = [[axis for _, axis in run] for _, run in steps]
-    moved = [sorted(runs).index(run) for run in runs]
-    if len(runs) == base.rank or _moves_one_axis(order):
-        return None
-    merged = ops.reshape(
-        ops.contiguous(base), [math.prod(base.shape[a] for a in run) for run in sorted(runs)]
-    )
-    return ops.reshape(ops.contiguous(ops.transpose(merged, moved)), value.shape)
-
-
-def _moves_one_axis(order: list[int]) -> bool:
-    return any((rest := [a for a in order if a != axis]) == sorted(rest) for axis in order)
-
-
 def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, str]) -> None:
     computed = {name for node in graph.node for name in node.output}
     bodies = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
@@ -119,7 +101,7 @@ def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, str]) -> None:
         if inner in computed and inner not in renamed:
             renamed[inner] = name
         else:
-            graph.node.append(helper.make_node("Identity", [inner], [name]))
+            graph.node.append(helper.make_node("Identity", [inner], [name], name))
     for node in (node for scope in [graph, *bodies] for node in scope.node):
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]

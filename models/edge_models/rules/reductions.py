@@ -23,7 +23,7 @@ def _smallest(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _logsumexp(x: Value, axes: Sequence[int]) -> Value:
-    top = ops.largest(ops.detach(x), axes)
+    top = ops.largest(x, axes)
     return add(fn.log(ops.total(fn.exp(sub(x, top)), axes)), top)
 
 

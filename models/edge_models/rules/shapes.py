@@ -113,7 +113,11 @@ def _pad(c: Context, x: Value, widths: Sequence[int], mode: str, fill: float | N
             x = ops.pad(x, axis, min(0, before), min(0, after))
             numpy_mode: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
             x = ops.take(
-                x, axis, ops.constant(np.pad(np.arange(x.shape[axis]), (max(0, before), max(0, after)), numpy_mode), INT)
+                x,
+                axis,
+                ops.constant(
+                    np.pad(np.arange(x.shape[axis]), (max(0, before), max(0, after)), numpy_mode), INT
+                ),
             )
     return x
 

@@ -46,7 +46,9 @@ class Context:
 
     def detach(self, x: Value) -> Value:
         if self.plain and x.learns:
-            raise Unsupported("it stops a gradient, which onnxruntime-training cannot: use the default engine")
+            raise Unsupported(
+                "it stops a gradient, which onnxruntime-training cannot: use the default engine"
+            )
         return ops.detach(x)
 
     def drawn(self, value: Value) -> Value:

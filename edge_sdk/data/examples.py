@@ -32,7 +32,8 @@ class Encoder:
         """The rows of each example. A window that would reach back past its stretch repeats the first row."""
         if len(self._offsets) == 1:
             return ends
-        return np.maximum(ends[:, None] + self._offsets, self._starts[ends, None])
+        span: Indices = np.maximum(ends[:, None] + self._offsets, self._starts[ends, None])
+        return span
 
     def inputs(self, ends: Indices) -> Floats:
         span = self.span(ends)
@@ -55,10 +56,9 @@ class Encoder:
     def targets(self) -> NDArray[Any]:
         if self.schema.task != "regress":
             return self.rows.targets.astype(np.int64)
-        scaling = self.statistics.targets
-        return (self.rows.targets - np.array(scaling.centre, np.float32)) / np.array(
-            scaling.scale, np.float32
-        )
+        centre, scale = np.array([self.statistics.targets.centre, self.statistics.targets.scale], np.float32)
+        scaled: Floats = (self.rows.targets - centre) / scale
+        return scaled
 
     @cached_property
     def slots(self) -> NDArray[np.int32]:

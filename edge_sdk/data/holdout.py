@@ -80,7 +80,7 @@ def held_out_rows(schema: Schema, rows: Rows) -> Mask:
     if not spec.holdout or not len(rows):
         return np.zeros(len(rows), bool)
     if spec.holdout_by == "machine":
-        return np.array([_lot_of_machine(origin) < spec.holdout for origin in rows.origins])[rows.series]
+        return np.take([_lot_of_machine(origin) for origin in rows.origins], rows.series) < spec.holdout
     if spec.holdout_by == "time":
         place, length = positions(rows.series)
         return place >= length - np.floor(length * spec.holdout)

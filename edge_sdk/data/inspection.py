@@ -109,8 +109,8 @@ def _figures(name: str, schema: Schema, rows: Rows, found: Survey) -> dict[str, 
         at = list(schema.categories).index(name)
         counts = np.bincount(rows.codes[:, at] + 1, minlength=1)
         commonest = np.argsort(-counts[1:], kind="stable")[:_SHOWN]
-        values = {rows.labels[at][code]: int(counts[code + 1]) for code in commonest}
-        return {"missing": int(counts[0]), "distinct": len(counts) - 1, "values": values}
+        tallied = {rows.labels[at][code]: int(counts[code + 1]) for code in commonest}
+        return {"missing": int(counts[0]), "distinct": len(counts) - 1, "values": tallied}
     return {"first": found.columns[name].sample[0].strip()}
 
 

@@ -82,7 +82,7 @@ class Readings(Source):
         """The fleet is scaled once, so the first few readings should not decide it."""
         sums = super().sums(schema)
         enough = sums.rows >= min(ENOUGH_EXAMPLES, self._capacity // (4 * schema.spec.stride))
-        return sums if enough else msgspec.structs.replace(sums, rows=0)
+        return sums if enough else msgspec.structs.replace(sums, rows=0, held_out=0)
 
     def _read(self, schema: Schema, *, anew: bool) -> Rows | None:
         if not schema.spec.columns:
@@ -114,7 +114,9 @@ class Readings(Source):
     def _parse(self, schema: Schema, lines: list[bytes], first: int) -> None:
         restarts = self._restarts + np.cumsum([line == _RESTART for line in lines])
         self._restarts = int(restarts[-1])
-        readings = [{} if line == _RESTART else msgspec.json.decode(line) for line in lines]
+        readings: list[dict[str, str]] = [
+            {} if line == _RESTART else msgspec.json.decode(line) for line in lines
+        ]
         numbers = np.arange(first, first + len(lines))
         wanted = [name for name in schema.spec.columns if name not in schema.spec.ignore]
         useful = json_block(_NAME, readings, numbers, [*schema.numbers, *schema.categories]).columns

@@ -39,6 +39,8 @@ class Sums(msgspec.Struct, frozen=True, array_like=True):
     targets: Moments = Moments()
     classes: tuple[int, ...] = ()
     categories: tuple[dict[str, int], ...] = ()
+    held_out: int = 0
+    """A device with none to train on still takes part, to test."""
 
 
 class Scaling(msgspec.Struct, frozen=True):
@@ -71,7 +73,7 @@ def sums_of(schema: Schema, rows: Rows, plan: Plan) -> Sums:
             {rows.labels[column][code]: int(counts[code]) for code in commonest if counts[code]}
         )
     inputs = moments(rows.values, plan.training_rows, image=schema.is_image)
-    return Sums(len(plan.train), inputs, targets, classes, tuple(categories))
+    return Sums(len(plan.train), inputs, targets, classes, tuple(categories), len(plan.held_out))
 
 
 def moments(values: NDArray[Any], chosen: Mask, *, image: bool = False) -> Moments:
@@ -112,7 +114,7 @@ def check_sums(schema: Schema, sums: Sums) -> None:
             raise Refusal("the sums hold an impossible mean or deviation")
     if len(sums.classes) != len(schema.classes) or len(sums.categories) != len(schema.categories):
         raise Refusal("the sums cover other classes or categories than the job's")
-    counts = [sums.rows, *sums.inputs.counts, *sums.targets.counts, *sums.classes]
+    counts = [sums.rows, sums.held_out, *sums.inputs.counts, *sums.targets.counts, *sums.classes]
     for seen, slots in zip(sums.categories, schema.categories.values(), strict=True):
         if len(seen) > slots or any(len(label) > LONGEST_LABEL for label in seen):
             raise Refusal("the sums hold too many or too long categories")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edge_sdk import limits
 from edge_sdk.data.names import column_key, quote
@@ -59,7 +59,7 @@ def _flatten(value: Any, name: str) -> Iterator[tuple[str, str]]:
 
 
 def json_block(
-    file: str, readings: Sequence[dict[str, str]], lines: Sequence[int], wanted: Collection[str] = ()
+    file: str, readings: Sequence[dict[str, str]], lines: ArrayLike, wanted: Collection[str] = ()
 ) -> Block:
     """With `wanted`, other keys are left out."""
     keys = {column_key(name) for name in wanted}

@@ -203,12 +203,12 @@ def _classes(target: Column) -> tuple[str, ...]:
 
 def likely_markers(columns: Sequence[Column]) -> tuple[float, ...]:
     """The usual stand-ins for no reading, where one lies far from all of a column's other values."""
-    found = set()
-    ordinary = set()
+    found: set[float] = set()
+    ordinary: set[float] = set()
     for column in columns:
         values = column.present
+        others = values[~np.isin(values, _MARKERS)]
         for marker in _MARKERS:
-            others = values[~np.isin(values, _MARKERS)]
             if len(others) >= 10 and (values == marker).any():
                 far = np.abs(others - marker).min() > 2 * np.ptp(others) > 0
                 (found if far else ordinary).add(marker)

@@ -29,7 +29,7 @@ def giveaways(found: Survey, task: Task, spec: DataSpec) -> list[str]:
 def _copies(values: NDArray[np.float64], target: NDArray[np.float64]) -> bool:
     both = ~np.isnan(values + target)
     with np.errstate(all="ignore"):
-        return both.sum() >= 30 and abs(np.corrcoef(values[both], target[both])[0, 1]) > 0.999
+        return bool(both.sum() >= 30 and abs(np.corrcoef(values[both], target[both])[0, 1]) > 0.999)
 
 
 def _codes(column: Column) -> NDArray[np.intp]:

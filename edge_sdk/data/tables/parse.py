@@ -84,7 +84,7 @@ class Parser:
         needed = set(inputs)
         if self._needs_targets:
             needed.update(spec.target if schema.task != "anomaly" else ())
-            needed.update(filter(None, [spec.alarm, spec.alarm_periods and spec.time]))
+            needed.update(filter(None, [spec.alarm, spec.time if spec.alarm_periods else None]))
         wanted = list(
             dict.fromkeys([*inputs, *spec.target, *filter(None, (spec.time, spec.machine, spec.alarm))])
         )
@@ -165,12 +165,14 @@ class Parser:
 
     def _targets(self, cells: dict[str, Sequence[str]], block: Block, notes: Notes) -> NDArray[Any]:
         task, names = self.schema.task, self.schema.spec.target
+        targets: NDArray[Any]
         if task == "regress":
             targets = self._matrix(names, cells, block, notes, quiet=True)
             absent = np.isnan(targets).any(axis=1)
         elif task == "anomaly":
             flags = [self._labels(name, cells, _is_abnormal) for name in names]
-            return np.max([np.full(len(block.lines), -1, np.int32), *flags], axis=0)
+            targets = np.max([np.full(len(block.lines), -1, np.int32), *flags], axis=0)
+            return targets
         elif len(names) > 1:
             marks = self._matrix(names, cells, block, notes, quiet=True)
             absent = ((marks == 1).sum(axis=1) != 1) | ((marks == 0).sum(axis=1) != len(names) - 1)
@@ -193,6 +195,6 @@ def _is_abnormal(cell: str) -> int:
     return label_key(cell) not in _NORMAL
 
 
-def _note(notes: Notes, what: str, block: Block, rows: NDArray[np.bool_]) -> None:
+def _note(notes: Notes, what: str, block: Block, rows: NDArray[np.bool_] | np.bool_) -> None:
     if rows.any():
         notes.add(what, place(block.file, block.lines[rows.argmax()]), int(rows.sum()))

@@ -8,7 +8,9 @@ import numpy as np
 from edge_sdk.basics import generator
 from edge_sdk.data import demo
 from edge_sdk.data.base import FixedSource, Source
+from edge_sdk.data.holdout import make_plan
 from edge_sdk.data.infer import is_demo, schema_for
+from edge_sdk.data.names import listing
 from edge_sdk.data.rows import Indices, Rows
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.server_data import server_sources
@@ -58,7 +60,15 @@ def load_fleet(job: Job) -> FleetData:
     if own is None and len(taken := _server_share(job, schema, partition, plan.train, rng)):
         own, pool = FixedSource(rows.select(taken)), np.delete(pool, taken)
     groups = deal(schema, rows, pool, partition, job.simulation.devices, rng)
-    shards = {name: Shard.of(rows.select(group), len(schema.classes)) for name, group in groups.items()}
+    shards = {}
+    for name, group in groups.items():
+        part = rows.select(group)
+        if len((own_plan := make_plan(schema, part)).train) or len(own_plan.held_out):
+            shards[name] = Shard.of(part, len(schema.classes))
+    if not shards:
+        raise FedrhbError(f"shared among {len(groups)} devices, the rows fill no window; use fewer devices")
+    if idle := [name for name in groups if name not in shards]:
+        log.warning("left out for want of a single example: %s", listing(idle))
     return FleetData(schema, shards, own, test, is_demo(job))
 
 

@@ -24,7 +24,7 @@ def save_rows(schema: Schema, rows: Rows, stem: Path) -> Path:
             save_rows(schema, rows.select(of_file == number), stem / str(number + 1))
         return stem
     if not spec.columns:
-        labels = {"y": _labels(schema, rows).astype(str) if schema.classes else rows.targets}
+        labels: dict[str, Any] = {"y": _labels(schema, rows).astype(str) if schema.classes else rows.targets}
         np.savez_compressed(
             stem.with_suffix(".npz"), x=rows.values, **(labels if rows.labelled.any() else {})
         )

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from speed_rows import aggregator, commands, device, simulators
-from speed_rows.bench import Bench, Failed, Line
+from speed_rows.bench import Bench, Failed, Line, shortened
 
 ROWS = {
     "step": commands.training_step,
@@ -49,10 +49,9 @@ def main() -> None:
     for row in arguments.rows or ROWS:
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="speed-") as scratch:
+            mnist = shortened(arguments.data, Path(scratch)) if arguments.tiny else arguments.data.resolve()
             try:
-                for line in ROWS[row](
-                    Bench(arguments.data.resolve(), Path(scratch), arguments.workers, arguments.tiny)
-                ):
+                for line in ROWS[row](Bench(mnist, Path(scratch), arguments.workers, arguments.tiny)):
                     print(f"  {line.what}: {line.measured}", file=sys.stderr)
                     lines.append(line)
             except (Failed, subprocess.SubprocessError) as error:

@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import tomllib
 import venv
 from importlib import metadata
 from pathlib import Path
 
 HOME = Path(__file__).resolve().parents[2] / ".venv-peers"
+
+SOURCES = {"PYTHONPATH": os.pathsep.join(str(HOME.parent / part) for part in (".", "models", "tests"))}
 
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -49,3 +52,11 @@ def flower() -> Path:
 
 def pfl() -> Path:
     return python_with("pfl", "pfl==0.6.0", share_torch=True)
+
+
+def ort_training() -> Path:
+    """A device's install, with onnxruntime-training in place of onnxruntime. Run it with `SOURCES`."""
+    project = tomllib.loads((HOME.parent / "pyproject.toml").read_text())["project"]
+    device = [each for each in project["dependencies"] if not each.startswith("onnxruntime")]
+    package = "onnxruntime-training-cpu==1.19.2", "onnx==1.17.0"
+    return python_with("ort-training", *package, *device, "pytest", "safetensors", share_torch=True)

@@ -1,6 +1,7 @@
 """What every row needs: running commands, and measuring their time and memory."""
 
 import contextlib
+import gzip
 import json
 import os
 import re
@@ -101,6 +102,17 @@ class Bench:
 
     def mosquitto(self) -> Mosquitto:
         return Mosquitto(self.scratch / "mosquitto")
+
+
+def shortened(mnist: Path, folder: Path) -> Path:
+    """The first twentieth of each file."""
+    (short := folder / "mnist").mkdir()
+    for file in mnist.glob("*-ubyte.gz"):
+        content = gzip.decompress(file.read_bytes())
+        header, count = 4 + 4 * content[3], int.from_bytes(content[4:8])
+        kept = content[8 : header + (len(content) - header) // 20]
+        (short / file.name).write_bytes(gzip.compress(content[:4] + (count // 20).to_bytes(4) + kept, 1))
+    return short
 
 
 def peak_mb(pid: int) -> float:

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--policies",
         metavar="A,B",
-        help="each NAME or NAME@KEY=VALUE; local and pooled add references (default: fedavg and the job's own)",
+        help="each NAME or NAME@KEY=VALUE; local and pooled add references (default: fedavg and the job's)",
     )
     parser.add_argument(
         "--seeds", type=int, default=3, metavar="N", help="counted up from --seed (default: 3)"

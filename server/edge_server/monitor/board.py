@@ -106,7 +106,7 @@ class Board:
 
     def _touch(self, name: str) -> JobView:
         jobs, name = self._now.jobs, _short(name)
-        jobs[name] = jobs.pop(name, None) or JobView()
+        jobs[name] = jobs.pop(name, JobView())
         return jobs[name]
 
     def _tidy(self) -> None:

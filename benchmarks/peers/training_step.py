@@ -4,11 +4,11 @@ import copy
 import io
 import json
 import math
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -112,16 +112,16 @@ class Contenders:
                 yield f"torch {layout} {fused}", epoch
 
     def ort(self):
-        """Through fedrhb's second engine, and as its documentation advises where that works."""
-        trainer = open_trainer(self.compile("onnxruntime-training"))
-        yield "ort as our engine", lambda: trainer.train(self.model.initial, self, self.rng)
+        """As its documentation advises. A model that it cannot take that way goes through fedrhb's compiler."""
         try:
             epoch = self.ort_as_documented()
             epoch()
         except Exception as error:
             print(f"{self.case.model}: {error}", file=sys.stderr)
+            trainer = open_trainer(self.compile("onnxruntime-training"))
+            yield "ort helped", lambda: trainer.train(self.model.initial, self, self.rng)
         else:
-            yield "ort as documented", epoch
+            yield "ort", epoch
 
     def ort_as_documented(self):
         import onnx
@@ -167,8 +167,9 @@ if __name__ == "__main__":
     @lru_cache(maxsize=1)
     def contenders(line: str) -> Contenders:
         model, task, shape, batch = json.loads(line)
-        with redirect_stdout(sys.stderr):
-            return Contenders(Case(model, task, tuple(shape), batch), ["ort"])
+        return Contenders(Case(model, task, tuple(shape), batch), ["ort"])
 
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # the exporter prints from C++
     for request in sys.stdin:
-        print(json.dumps(contenders(request).time()), flush=True)
+        print(json.dumps(contenders(request).time()), file=answers, flush=True)

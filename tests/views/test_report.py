@@ -1,3 +1,4 @@
+import itertools
 import math
 from xml.etree import ElementTree
 
@@ -68,6 +69,18 @@ def test_a_logarithmic_axis_spaces_decades_evenly():
     first, second, third = (float(dot.get("cx")) for dot in svg.findall(".//{*}circle"))
     assert third - second == pytest.approx(2 * (second - first))
     assert {"1 kB", "10 kB", "100 kB", "1 MB"} <= {text.text for text in svg.findall(".//{*}text")}
+
+
+@pytest.mark.parametrize("spread", [(), [(1, 0, 2), (2, 1, 3)]])
+def test_every_legend_entry_is_inside_the_chart_and_clear_of_the_others(page, spread):
+    for count in (1, 5, 11):
+        curves = [Curve(f"stc@keep=0.0{index}", [(1, 1), (2, 2)], spread) for index in range(count)]
+        page.set_content(chart(curves, x=ROUNDS, y=SENDERS))
+        frame = page.locator("svg").bounding_box()
+        boxes = [entry.bounding_box() for entry in page.locator(".legend").all()]
+        assert len(boxes) == count
+        assert 0 < frame["y"] + frame["height"] - boxes[-1]["y"] - boxes[-1]["height"] < frame["height"] / 10
+        assert all(b["x"] > a["x"] + a["width"] or b["y"] > a["y"] for a, b in itertools.pairwise(boxes))
 
 
 @given(

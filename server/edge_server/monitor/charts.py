@@ -75,10 +75,7 @@ def chart(
         min_scale=3,
         max_scale=7,
         truncate_label=-1,
-        show_legend=any(curve.label for curve in curves),
-        legend_at_bottom=True,
-        legend_at_bottom_columns=min(max(len(curves), 1), width // 130),
-        legend_box_size=10,
+        **_legend([curve.label for curve in curves if curve.label], len(curves) + len(bands), width),
         no_data_text="nothing to draw yet",
         js=[],
         css=["file://style.css", "file://graph.css"],
@@ -106,6 +103,20 @@ def chart(
         plot.y_labels = _ticks(y, min(ys), max(ys))
     plot.add_xml_filter(_finish)
     return str(plot.render())
+
+
+def _legend(labels: Sequence[str], series: int, width: int) -> dict[str, Any]:
+    """pygal leaves room for series // columns rows, whatever the legend needs."""
+    if not labels:
+        return {"show_legend": False}
+    columns = min(max((width - 100) // (24 + 8 * max(map(len, labels))), 1), len(labels))
+    return {
+        "legend_at_bottom": True,
+        "legend_at_bottom_columns": columns,
+        "legend_box_size": 10,
+        "truncate_legend": (width - 100) // 7,
+        "margin_bottom": 12 + 18 * (math.ceil(len(labels) / columns) - series // columns),
+    }
 
 
 def _drawable(points: Sequence[tuple[float, float | None]], x: Axis) -> list[tuple[float, float]]:

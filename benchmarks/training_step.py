@@ -1,0 +1,87 @@
+"""One training step on one thread: fedrhb, torch eager and onnxruntime-training 1.19.2, in turns.
+
+Each trains the same module, with the same loss and optimiser, on shuffled batches from memory.
+Where a peer can be set up in several ways, its fastest counts.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from peers.environments import NO_TELEMETRY, SOURCES, ort_training
+from peers.training_step import Case, Contenders
+
+OWN = Path(__file__).with_name("own_models.py")
+MODELS = {
+    "logistic": ("classify", (1, 28, 28)),
+    "mlp": ("classify", (20,)),
+    "cnn": ("classify", (1, 28, 28)),
+    "cnn1d": ("classify", (30, 14)),
+    "gru": ("regress", (30, 14)),
+    "lstm": ("regress", (30, 14)),
+    "transformer": ("classify", (30, 14)),
+    "autoencoder": ("anomaly", (30,)),
+    "conv-autoencoder": ("anomaly", (60, 8)),
+}
+OWN_MODELS: dict = {}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=[*MODELS, *OWN_MODELS], default=[*MODELS, *OWN_MODELS])
+    parser.add_argument("--batches", nargs="+", type=int, default=[8, 32, 256])
+    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--tiny", action="store_true", help="one case, to show that it works")
+    arguments = parser.parse_args()
+    if arguments.tiny:
+        arguments.models, arguments.batches, arguments.turns = ["mlp"], [32], 1
+    command = [ort_training(), "-m", "peers.training_step"]
+    options = {"cwd": Path(__file__).parent, "env": os.environ | NO_TELEMETRY | SOURCES, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **options, **pipes) as peer:
+        print(
+            "| Model | Batch | fedrhb (ms) | torch eager | onnxruntime-training | Speed-up over the faster |"
+        )
+        print("|---|---|---|---|---|---|")
+        ratios = {
+            (name, batch): measure(name, batch, arguments.turns, peer)
+            for name in arguments.models
+            for batch in arguments.batches
+        }
+    print("\n* It cannot train torch's own export of this model, and was given fedrhb's forward graph.\n")
+    for title, names in (("Built-in models", MODELS), ("Other models, against torch", OWN_MODELS)):
+        if found := [ratio for (name, _), ratio in ratios.items() if name in names]:
+            print(f"{title}: geometric mean {statistics.geometric_mean(found):.2f}x, least {min(found):.2f}x")
+
+
+def measure(name: str, batch: int, turns: int, peer: subprocess.Popen) -> float:
+    built_in = name in MODELS
+    case = Case(name if built_in else f"{OWN}:{name}", *(MODELS | OWN_MODELS)[name], batch)
+    here, times = Contenders(case, ["fedrhb", "torch"]), []
+    for _ in range(turns):
+        times.append(here.time())
+        if built_in:
+            print(json.dumps(case), file=peer.stdin, flush=True)
+            times[-1] |= json.loads(peer.stdout.readline() or sys.exit("onnxruntime-training stopped"))
+    best = {
+        side: min(
+            (statistics.median(t[key] for t in times) for key in times[0] if key.startswith(side)),
+            default=None,
+        )
+        for side in ("fedrhb", "torch", "ort")
+    }
+    ratio = min(filter(None, (best["torch"], best["ort"]))) / best["fedrhb"]
+    cells = [f"{ms:.3f}" if ms else "" for ms in best.values()]
+    cells[-1] += "*" * ("ort helped" in times[0])
+    print(f"| {name} | {batch} | {' | '.join(cells)} | {ratio:.2f}x |", flush=True)
+    return ratio
+
+
+if __name__ == "__main__":
+    main()

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace, kills: int) -> tuple[float, bool]:
         faults = ledger.audit(result["model_sha256"])
     accuracy = result["metrics"]["accuracy"]
     print(
-        f"{killed.total()} kills {dict(killed)}: accuracy {accuracy:.2%}; {len(ledger.updates)} updates seen, "
+        f"{killed.total()} kills {dict(killed)}: accuracy {accuracy:.2%}; {len(ledger.updates)} updates, "
         f"{len(ledger.acknowledged)} acknowledged, {len(ledger.refused)} refused, {len(faults)} faults",
         *faults,
         *sorted(set(ledger.refused.values())),

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_sdk.data.arrays import read_arrays
 from edge_sdk.data.infer import schema_for
+from edge_sdk.data.paths import find_files
 from edge_sdk.enrolment import Enrolment
 from edge_sdk.job_file import load_job
 from edge_sdk.mqtt.hub import Hub, Received
@@ -32,7 +33,7 @@ def blobs(rows, seed, features=8, classes=4):
 
 def dealt(path, devices, rows=None):
     """Shards and test set from a folder of IDX files."""
-    train, test = read_arrays(path), read_arrays(path, test=True)
+    train, test = (read_arrays(find_files([str(path)], test=test)[0], test=test) for test in (False, True))
     order = np.random.default_rng(0).permutation(len(train.x))[:rows]
     shards = [{"x": train.x[part], "y": train.y[part]} for part in np.array_split(order, devices)]
     return shards, {"x": test.x, "y": test.y}

@@ -11,7 +11,7 @@ DAY_S = 86_400
 KEEPALIVE_S = 60
 DEVICE_SHARE, BROADCAST_SHARE, REPLY_SHARE = 0.5, 0.35, 0.15
 FRAMING_BYTES = 220
-"""No frame takes more beyond its content, whatever the names of job and device."""
+"""About the most that a report and its answer take beyond their payloads."""
 
 
 def cost(topic: str, frame: bytes) -> int:
@@ -23,6 +23,11 @@ def limit_of(job: Job, share: float) -> float:
     if job.fleet.daily_bytes is None:
         return math.inf
     return share * (job.fleet.daily_bytes - 2 * PING_BYTES * (DAY_S // KEEPALIVE_S + 1))
+
+
+def affordable_heartbeat_s(job: Job) -> float:
+    """Heartbeats may take a twentieth of the budget."""
+    return max(job.fleet.heartbeat_s, DAY_S * FRAMING_BYTES / limit_of(job, 0.05))
 
 
 class Ledger(msgspec.Struct, array_like=True):

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from edge_sdk.errors import FedrhbError
 
 if TYPE_CHECKING:
-    from edge_sdk.predictor import Predictor
-
     from edge_sdk.device.runtime import Device
     from edge_sdk.job_file import load_job
-    from fedrhb.api import simulate
+    from edge_sdk.predictor import Predictor
+    from fedrhb.api import compare, simulate
 
-__all__ = ["Device", "FedrhbError", "Predictor", "load_job", "simulate"]
+__all__ = ["Device", "FedrhbError", "Predictor", "compare", "load_job", "simulate"]
 _HOMES = {
     "Device": "edge_sdk.device.runtime",
     "Predictor": "edge_sdk.predictor",
+    "compare": "fedrhb.api",
     "load_job": "edge_sdk.job_file",
     "simulate": "fedrhb.api",
 }

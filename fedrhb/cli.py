@@ -30,8 +30,8 @@ COMMANDS = {
     "mosquitto-config": "write a Mosquitto configuration with ACLs for each device",
 }
 _EXTRAS = {
-    "server": ("onnx", "rich", "prometheus_client", "dp_accounting", "jinja2"),
-    "laptop": ("torch", "iotcore", "matplotlib", "safetensors"),
+    "server": ("onnx", "rich", "prometheus_client", "dp_accounting", "jinja2", "pygal", "tomlkit"),
+    "laptop": ("torch", "iotcore", "safetensors"),
     "ray": ("ray",),
 }
 _LAPTOP_COMMANDS = ("simulate", "compare", "paper", "build")

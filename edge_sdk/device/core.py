@@ -84,7 +84,8 @@ class DeviceCore:
         self._serial_at_hello = self._unanswered = 0
         self._last_poll = (0, 0)
         self._retry_at = self._heartbeat_at = math.inf
-        self._train_at = -math.inf
+        self._started_at = math.inf
+        self._train_at: float | None = None
         if holdings.bundle:
             kit = self._open(holdings.bundle)
             if holdings.saved and holdings.saved.model:
@@ -98,7 +99,7 @@ class DeviceCore:
 
     @property
     def wake_at(self) -> float:
-        train_at = self._train_at if self.fleet.mode == "continuous" and self._can_train else math.inf
+        train_at = self._next_turn_at if self.fleet.mode == "continuous" and self._can_train else math.inf
         return min(self._retry_at, self._heartbeat_at, self.channel.assembler.wake_at, train_at)
 
     @property
@@ -168,10 +169,13 @@ class DeviceCore:
         progress.answered, self.last_report = progress.round, report
         self._train_at = now + every_s
         self._unsaved = True
-        self.channel.send(report)
+        # No round waits for a notice in continuous mode, so under a budget it rides on the next heartbeat.
+        if report.update is not None or not (self.channel.metered and self.fleet.mode == "continuous"):
+            self.channel.send(report)
         return True
 
     def drain(self, now: float) -> Actions:
+        self._started_at = min(self._started_at, now)
         self.channel.tick(now)
         self._keep_in_touch(now)
         publishes = self.channel.drain(now, self.connected)
@@ -203,11 +207,18 @@ class DeviceCore:
         knows_serial = self.welcomed or self.progress.serial > 0
         return ready and knows_serial and not self.finished and not (self._behind and self.connected)
 
+    @property
+    def _next_turn_at(self) -> float:
+        """Just after a start it waits a little for the newest model, then trains on the one it has."""
+        if self._train_at is not None:
+            return self._train_at
+        return 0.0 if self.welcomed else self._started_at + 2 * self.fleet.retry_s
+
     def turn_is_due(self, now: float) -> bool:
         if not (self.kit and self._can_train):
             return False
         if self.fleet.mode == "continuous":
-            return now >= self._train_at and (self.welcomed or not self.connected or self._unanswered > 1)
+            return now >= self._next_turn_at
         progress = self.progress
         unanswered = progress.answered < progress.round == self._latest_round and progress.outbox is None
         return unanswered and is_sampled(self.kit.job, self.identity.name, progress.round)

@@ -138,9 +138,11 @@ class Learner:
         return outcome
 
     def _refresh(self, kit: Kit) -> None:
-        if not self.source.refresh(kit.schema):
-            return
-        self._split, self._data_changed = None, True
+        if self.source.refresh(kit.schema):
+            self._split, self._data_changed = None, True
+            self._log_notes()
+
+    def _log_notes(self) -> None:
         if not self._simulated:
             notes = self.source.notes()
             for note in notes:
@@ -152,4 +154,5 @@ class Learner:
         if self._split is None:
             self._refresh(kit)
             self._split = self.source.split(kit.schema, briefing.statistics)
+            self._log_notes()
         return self._split

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 
 import msgspec
@@ -70,14 +70,16 @@ class Device:
         self._enrolment = read_enrolment(Path(enrolment))
         self._folder = Path(state)
         self._source: Source
+        self._files: list[str] = []
         if x is not None:
             self._source = array_source(x, y)
         elif data is not None:
             files = [data] if isinstance(data, str | PathLike) else data
-            self._source = open_source([fspath(file) for file in files])
+            self._files = [str(Path(file).expanduser().absolute()) for file in files]
+            self._source = open_source(self._files)
         else:
             self._source = Readings(self._folder / READINGS)
-        self._topic, self._topic_broker = topic, topic_broker or self._enrolment.broker
+        self._topic, self._topic_broker = topic, topic_broker
         self._workshop = Workshop(load_policy(policy) if policy else None, threads)
         self._hub: Hub | None = None
         self._stopping = False
@@ -103,8 +105,10 @@ class Device:
                 core.channel.new_will,
                 may_connect=lambda: self._pay_for_connection(core),
             )
-            if self._topic:
+            if self._topic and self._topic_broker:
                 hub.open(self._topic_broker, f"{core.channel.client_id}:readings", [self._topic])
+            elif self._topic:
+                link.subscribe(self._topic)  # a broker may allow one connection for each login
             try:
                 self._serve(core, hub, link, once)
             except _Interrupted:
@@ -148,7 +152,7 @@ class Device:
 
     def _on_event(self, event: Event, core: DeviceCore, link: Link, gauge: Gauge) -> None:
         match event:
-            case Received(by, topic, payload) if by is link:
+            case Received(by, topic, payload) if by is link and topic in core.channel.subscriptions:
                 now = time.monotonic()
                 core.receive(topic, payload, now)
                 gauge.on_received(now)
@@ -204,6 +208,7 @@ class Device:
             last_turn=turn,
             last_upload_round=core.progress.uploaded_in or None,
             error=link.trouble or core.learner.error,
+            data=self._files,
         )
         if status != before or stopped:
             status.round = core.progress.round

@@ -19,3 +19,5 @@ class LocalStatus(msgspec.Struct, kw_only=True):
     last_turn: str
     last_upload_round: int | None
     error: str
+    data: list[str]
+    """Where its rows are, so that `predict` can set an anomaly threshold from them."""

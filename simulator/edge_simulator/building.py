@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edge_models.build import compile_model
+from edge_sdk.budget import affordable_heartbeat_s
 from edge_sdk.bundle import Bundle
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.spec import DataSpec
@@ -26,6 +27,7 @@ def build(job: Job, schema: Schema, path: Path) -> JobFolder:
         data=DataSpec(),
         model=ModelSpec(),
         policy=replace(job.policy, name=Path(job.policy.name).name),
+        fleet=replace(job.fleet, heartbeat_s=affordable_heartbeat_s(job)),
         simulation=SimulationSpec(),
     )
     return JobFolder.write(path, job, Bundle(for_devices, schema, model))

@@ -1,0 +1,56 @@
+"""Jobs without rounds, over days of virtual time."""
+
+import numpy as np
+import pytest
+
+from edge_sdk import budget
+from edge_sdk.arrays import digest
+from edge_sdk.mqtt.sizes import PING_BYTES
+from edge_sdk.policy.contract import Reason
+
+CONTINUOUS = {"fleet.mode": "continuous", "fleet.retry_s": 300}
+
+
+@pytest.mark.parametrize("policy", ["fedavg", "rhb+"])
+def test_it_merges_as_updates_come_and_a_sleeper_catches_up(make_bench, policy):
+    bench = make_bench(3, CONTINUOUS, policy=policy, rounds=None)
+    bench.run_to_round(3)
+    bench.stop_device("d2")
+    bench.run_to_round(15)
+    sleeper, uploads = bench.start_device("d2"), bench.aggregator.roster.members["d2"].uploads
+    bench.run_until(lambda: digest(sleeper.model) == digest(bench.aggregator.lineage.model))
+    bench.run_until(lambda: bench.aggregator.roster.members["d2"].uploads > uploads)
+    assert bench.aggregator.history.metrics["accuracy"] > 0.95
+
+
+def test_an_offline_device_keeps_training_with_one_update_in_its_outbox(make_bench):
+    bench = make_bench(2, CONTINUOUS, rounds=None)
+    bench.run_to_round(2)
+    core = bench.devices["d0"]
+    core.on_disconnected()
+    bench.run_until(lambda: core.progress.serial >= 6)
+    assert core.last_report.reason is Reason.OUTBOX_FULL
+    uploads, waiting = bench.aggregator.roster.members["d0"].uploads, core.progress.outbox.serial
+    bench.start_device("d0")
+    bench.run_until(lambda: bench.aggregator.roster.members["d0"].stored >= waiting)
+    assert bench.aggregator.roster.members["d0"].uploads == uploads + 1
+
+
+@pytest.mark.parametrize("policy", ["fedavg", "rhb+"])
+@pytest.mark.parametrize("mode", ["continuous", "rounds"])
+def test_no_24_hours_pass_the_budget_even_with_restarts(make_bench, policy, mode):
+    limit = 30_000
+    settings = {"fleet.mode": mode, "fleet.retry_s": 600, "fleet.train_every_s": 120}
+    bench = make_bench(2, settings, policy=policy, daily_bytes=limit, rounds=10_000)
+    bench.run_to_round(1)
+    bench.log.clear()  # the set-up is outside the budget
+    for hour in range(5, 60, 5):
+        bench.run_until(lambda hour=hour: bench.now > hour * 3600)
+        bench.start_aggregator() if hour % 10 else bench.start_device("d0")
+    paid = [(when, budget.cost(*message[:2])) for when, message in bench.log if "d1" not in message.topic]
+    times, totals = np.array([when for when, _ in paid]), np.cumsum([size for _, size in paid])
+    before = np.append(0, totals)[np.searchsorted(times, times - budget.DAY_S)]
+    worst = (totals - before).max() + 2 * PING_BYTES * budget.DAY_S // budget.KEEPALIVE_S
+    assert 0.5 * limit < worst <= limit
+    assert bench.aggregator.history.last.time_s > 2 * budget.DAY_S
+    assert bench.aggregator.history.metrics["accuracy"] > 0.95

@@ -1,0 +1,131 @@
+import random
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edge_sdk.arrays import digest
+from edge_sdk.errors import FedrhbError
+from edge_server.aggregator import ROLLBACK, requests_in
+from edge_server.merging import WITHHELD
+from edge_server.rollback import kept_versions, roll_back
+from rig.bench import Bench
+
+PATIENT = {"fleet.quorum": 1.0, "fleet.deadline_s": 1e9, "fleet.part_bytes": 256}
+
+
+@pytest.fixture(scope="module", params=["fedavg", "rhb+"])
+def calm(request, tmp_path_factory):
+    with Bench(tmp_path_factory.mktemp("calm"), 3, PATIENT, policy=request.param, rounds=6) as bench:
+        return bench.finish()
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 2**32), loss=st.floats(0, 0.3), crashes=st.floats(0, 0.3))
+def test_crashes_loss_and_repeats_leave_the_very_same_model(calm, tmp_path_factory, seed, loss, crashes):
+    chance = random.Random(seed)
+    with Bench(tmp_path_factory.mktemp("rough"), 3, PATIENT, policy=calm.policy, rounds=6) as bench:
+        bench.wire = lambda message: [message] * chance.choices([0, 1, 2], [loss, 1, 0.2])[0]
+        for _ in range(150):
+            bench.step()
+            if chance.random() < crashes:
+                victim = chance.choice([*bench.devices, None])
+                bench.start_device(victim) if victim else bench.start_aggregator()
+        result = bench.finish()
+    assert (result.model_sha256, result.uploads) == (calm.model_sha256, calm.uploads)
+
+
+def test_a_wait_names_what_it_waits_for(make_bench):
+    bench = make_bench()
+    bench.stop_device("d2")
+    for _ in range(10):
+        bench.step()
+    assert bench.aggregator.waiting_for == "devices: 2 of 3 ready (not ready: d2)"
+    assert bench.devices["d0"].waiting_for == "the aggregator to start round 1"
+    bench.run_to_round(1)
+    assert 600 <= bench.now < 620
+
+
+def test_a_short_outage_of_most_devices_does_not_leave_the_job_to_the_rest(make_bench):
+    bench = make_bench(5, rounds=8)
+    bench.run_to_round(2)
+    for name in ("d1", "d2", "d3", "d4"):
+        bench.stop_device(name)
+    bench.run_until(lambda: bench.now > 300)
+    assert bench.aggregator.course.round <= 3
+    assert "quorum 3" in bench.aggregator.waiting_for
+
+
+@pytest.mark.parametrize("policy", ["fedavg", "rhb+"])
+def test_a_device_that_joins_late_or_lost_its_state_catches_up(make_bench, policy):
+    bench = make_bench(3, {"fleet.min_devices": 2}, policy=policy, rounds=12)
+    bench.stop_device("d2")
+    bench.run_to_round(5)
+    bench.start_device("d2")
+    shutil.rmtree(bench.folder / "d0")
+    bench.start_device("d0")
+    fleet = bench.finish().fleet
+    assert fleet["d2"].timeline.startswith("    ")
+    assert "U" in fleet["d2"].timeline
+    assert "U" in fleet["d0"].timeline[6:]
+
+
+def test_a_device_whose_model_went_wrong_gets_a_snapshot(make_bench):
+    bench = make_bench(rounds=8)
+    bench.run_to_round(3)
+    core = bench.devices["d1"]
+    core.model = core.model + np.float32(1)
+    bench.finish()
+    assert core.refusals == 1
+
+
+def test_sampling_trains_a_share_of_the_fleet(make_bench):
+    result = make_bench(10, {"fleet.sample": 0.3}, rounds=20).finish()
+    assert 40 <= result.uploads <= 80
+    assert len({tuple(record.senders) for record in result.history}) > 10
+
+
+def test_a_server_without_data_takes_its_metrics_from_the_devices(make_bench):
+    result = make_bench(test_set=False, rows=400).finish()
+    assert [record.metrics["rows"] for record in result.history] == [result.metrics["rows"]] * 4
+    assert 200 < result.metrics["rows"] < 280
+    assert result.metrics["accuracy"] > 0.95
+
+
+def test_a_version_that_tests_much_worse_is_not_released(make_bench):
+    bench = make_bench(3, {"policy.defend": False}, rounds=6)
+    bench.run_until(lambda: all(core.progress.answered == 3 for core in bench.devices.values()))
+    for core in bench.devices.values():
+        core.learner.distortion = lambda update: -300 * update
+    bench.run_to_round(4)
+    good = digest(bench.aggregator.lineage.model).hex()
+    result = bench.finish()
+    assert (result.model_sha256, result.refusals) == (good, {WITHHELD: 3})
+    assert [record.released for record in result.history] == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize("policy", ["fedavg", "rhb+"])
+def test_rollback_reaches_running_and_sleeping_devices(make_bench, policy):
+    bench = make_bench(3, {"fleet.keep_versions": 3}, policy=policy, rounds=60)
+    bench.run_to_round(30)
+    bench.stop_device("d2")
+    version, *newer = kept_versions(bench.home.path)
+    assert len(newer) == 2
+    wanted = digest(bench.aggregator.lineage._weights_of(version))
+    with bench.home.store() as store:
+        requests_in(store)[ROLLBACK] = version
+        store.commit()
+    bench.run_until(lambda: bench.devices["d0"].progress.rolled_back_at)
+    assert digest(bench.devices["d0"].model) == wanted
+    bench.start_device("d2")
+    bench.finish()
+    assert bench.devices["d2"].progress.rolled_back_at == bench.devices["d0"].progress.rolled_back_at
+
+
+def test_rollback_names_the_versions_it_has(make_bench):
+    bench = make_bench()
+    bench.finish()
+    with pytest.raises(FedrhbError, match="choose from 0, 1, 2, 3, 4$"):
+        roll_back(bench.home.path, 9)

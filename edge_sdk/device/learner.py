@@ -50,7 +50,7 @@ class Learner:
         """None until there is something to sum."""
         self._refresh(kit)
         sums = self.source.sums(kit.schema)
-        return sums if sums.rows else None
+        return sums if sums.rows or sums.held_out else None
 
     def tally(self, kit: Kit, briefing: Briefing, model: Floats) -> Tally | None:
         """The model's results on the held-out rows, if the aggregator wants them and has not had them."""

@@ -56,7 +56,7 @@ class Aggregator:
         self._judge: Judge | None = None
         if briefing := self._briefings.get("briefing"):
             self._adopt(briefing, Judge(self.bundle, briefing.statistics, own, test))
-        self._pacing = Pacing(job, self.roster, course.round, course.clock)
+        self._pacing = Pacing(job, self.roster, course.round, course.clock, None)
         self._sweep_at = course.clock
         self._measured_version = -1
         self.measured = False
@@ -98,7 +98,8 @@ class Aggregator:
         if clock >= self._sweep_at:
             self._sweep()
         for name in self._pacing.to_poll(clock):
-            self.post.send(self.roster.members[name], self._reception.next_poll())
+            if (member := self.roster.members[name]).online:
+                self.post.send(member, self._reception.next_poll())
         if self.done or not self._may_close:
             return
         if self.finished:

@@ -16,7 +16,8 @@ def _listed(names: Collection[str]) -> str:
 class Pacing:
     """Follows one round. Round 0 gathers the fleet, and the one after the last hands out the final model."""
 
-    def __init__(self, job: Job, roster: Roster, round_: int, clock: float, usual_s: float = 0) -> None:
+    def __init__(self, job: Job, roster: Roster, round_: int, clock: float, usual_s: float | None) -> None:
+        """`usual_s` is how long the last round took; None just after a start."""
         self._job, self._fleet, self._roster, self._round = job, job.fleet, roster, round_
         self.opened_at = clock
         self.finished = job.rounds is not None and round_ > job.rounds
@@ -26,7 +27,8 @@ class Pacing:
         self.present: set[str] = set()
         self._just_left: set[str] = set()
         """These still count towards the quorum, so that a short outage cannot leave the job to a few."""
-        self._poll_gap = max(job.fleet.retry_s, 2 * usual_s)
+        self._poll_gap = max(job.fleet.retry_s, 2 * (usual_s or 0))
+        self._just_started = usual_s is None
         self._poll_at = clock + self._poll_gap if round_ and self._in_step else math.inf
         for member in roster:
             self.follow(member)
@@ -36,8 +38,10 @@ class Pacing:
         self.remove(member.name)
         if member.present:
             self.present.add(member.name)
+        heard_lately = member.heard_at + self._fleet.deadline_s > self.opened_at
         if self.finished:
-            if member.online and member.joined and member.holds_round < self._round:
+            may_come = member.online or heard_lately or self._just_started
+            if may_come and member.hello and member.holds_round < self._round:
                 self.awaited.add(member.name)
         elif not (self._round and member.joined):
             return
@@ -46,7 +50,7 @@ class Pacing:
         elif self._in_step and is_sampled(self._job, member.name, self._round):
             if member.present:
                 self.awaited.add(member.name)
-            elif member.heard_at + self._fleet.deadline_s > self.opened_at:
+            elif heard_lately:
                 self._just_left.add(member.name)
 
     def remove(self, name: str) -> None:

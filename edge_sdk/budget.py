@@ -8,6 +8,8 @@ from edge_sdk.job import Job
 from edge_sdk.mqtt.sizes import PING_BYTES, PUBACK_BYTES, publish_bytes
 
 DAY_S = 86_400
+_HOURS = 25
+"""This many hourly buckets cover any 24 hours, wherever they start."""
 KEEPALIVE_S = 60
 DEVICE_SHARE, BROADCAST_SHARE, REPLY_SHARE = 0.5, 0.35, 0.15
 FRAMING_BYTES = 220
@@ -35,9 +37,8 @@ class Ledger(msgspec.Struct, array_like=True):
 
     hours: dict[int, int] = {}
 
-    def left(self, limit: float, clock: float) -> float:
-        # 25 hourly buckets cover any 24 hours, wherever they start.
-        return limit - sum(spent for hour, spent in self.hours.items() if hour >= clock // 3600 - 24)
+    def left(self, limit: float, clock: float, hours: int = _HOURS) -> float:
+        return limit - sum(spent for hour, spent in self.hours.items() if hour > clock // 3600 - hours)
 
     def spend(self, size: int, limit: float, clock: float) -> bool:
         """Books the bytes, unless they would pass the limit."""
@@ -45,19 +46,24 @@ class Ledger(msgspec.Struct, array_like=True):
             return False
         hour = int(clock // 3600)
         if hour not in self.hours:
-            self.hours = {past: spent for past, spent in self.hours.items() if past >= hour - 24}
+            self.hours = {past: spent for past, spent in self.hours.items() if past > hour - _HOURS}
         self.hours[hour] = self.hours.get(hour, 0) + size
         return True
 
-    def allowance(self, job: Job, share: float, clock: float, round_: int, every_s: float) -> int | None:
+    def allowance(self, job: Job, share: float, clock: float, round_: int) -> int | None:
         """The most that this turn's payload may take, leaving the turns to come their part."""
         if job.fleet.daily_bytes is None:
             return None
-        turns = DAY_S / max(every_s, 60) if job.fleet.mode == "continuous" else 100
-        if job.rounds is not None:
-            turns = min(turns, job.rounds - round_ + 1)
-        left = self.left(limit_of(job, share), clock)
-        spare = left - max(min(left / 2, turns * FRAMING_BYTES), 2 * FRAMING_BYTES)
-        # Most turns are silent, so one that speaks may take several turns' worth.
-        payload = spare / max(1, turns / 4)
-        return max(0, int(payload / (1 + FRAMING_BYTES / job.fleet.part_bytes)))
+        limit = limit_of(job, share)
+        turns = math.inf if job.rounds is None else job.rounds - round_ + 1
+        if job.fleet.mode == "rounds":
+            left = self.left(limit, clock)
+            spare = left - min(left / 2, turns * FRAMING_BYTES)
+            # Most turns are silent, so one that speaks may take several turns' worth.
+            payload = spare / min(max(1, turns / 4), 8)
+        else:
+            # Half may go at once; the rest is earned hour by hour, and a tenth is kept for heartbeats.
+            payload = min(
+                self.left(limit * (0.4 + hours / 50), clock, hours) for hours in range(1, _HOURS + 1)
+            )
+        return max(0, int((payload - FRAMING_BYTES) / (1 + FRAMING_BYTES / job.fleet.part_bytes)))

@@ -154,8 +154,8 @@ class DeviceCore:
         if not (kit and self.briefing and self.model is not None and self.turn_is_due(now)):
             return False
         self.channel.tick(now)
-        meter, every_s = self.channel.meter, self.fleet.train_every_s
-        allowance = meter.ledger.allowance(kit.job, budget.DEVICE_SHARE, meter.clock, progress.round, every_s)
+        meter = self.channel.meter
+        allowance = meter.ledger.allowance(kit.job, budget.DEVICE_SHARE, meter.clock, progress.round)
         report = self.learner.take_turn(
             kit, self.briefing, self.model, progress, self.profile, 0 if progress.outbox else allowance
         )
@@ -167,7 +167,7 @@ class DeviceCore:
         else:
             progress.outbox, progress.notice, progress.uploaded_in = report, None, progress.round
         progress.answered, self.last_report = progress.round, report
-        self._train_at = now + every_s
+        self._train_at = now + self.fleet.train_every_s
         self._unsaved = True
         # No round waits for a notice in continuous mode, so under a budget it rides on the next heartbeat.
         if report.update is not None or not (self.channel.metered and self.fleet.mode == "continuous"):

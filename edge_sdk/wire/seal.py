@@ -22,6 +22,9 @@ _BROADCAST = b"broadcast\0"
 _LARGEST_FRAME = limits.PART_BYTES + 256
 
 
+_cipher = functools.lru_cache(maxsize=4_096)(AESSIV)
+
+
 def _check_frame(frame: bytes) -> None:
     if len(frame) > _LARGEST_FRAME:
         raise Refusal("frame too large")
@@ -30,13 +33,13 @@ def _check_frame(frame: bytes) -> None:
 
 
 def seal(key: bytes, topic: str, content: bytes) -> bytes:
-    return PROTOCOL + AESSIV(key).encrypt(content, [PROTOCOL + topic.encode()])
+    return PROTOCOL + _cipher(key).encrypt(content, [PROTOCOL + topic.encode()])
 
 
 def unseal(key: bytes, topic: str, frame: bytes) -> bytes:
     _check_frame(frame)
     try:
-        return AESSIV(key).decrypt(memoryview(frame)[1:], [PROTOCOL + topic.encode()])
+        return _cipher(key).decrypt(memoryview(frame)[1:], [PROTOCOL + topic.encode()])
     except (InvalidTag, ValueError) as error:
         raise Refusal("failed authentication") from error
 

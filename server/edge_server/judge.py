@@ -41,6 +41,15 @@ class Judge:
             return math.inf
         return mean_loss(self._bundle.schema.task, outputs, self._guard_rows[1]) if self._guard_rows else 0.0
 
+    def classifies_as_well(self, weights: Floats, rival: Floats) -> bool:
+        """By mean recall on the rows of `loss`, so that a rare class counts in full."""
+        if self._guard_rows is None or self._bundle.schema.task != "classify":
+            return False
+        inputs, targets = self._guard_rows
+        own, other = (self._trainer.infer(each, inputs).argmax(1) == targets for each in (weights, rival))
+        gains = [own[targets == kind].mean() - other[targets == kind].mean() for kind in np.unique(targets)]
+        return bool(sum(gains) >= 0)
+
     def metrics(self, weights: Floats) -> dict[str, Any]:
         if self._test is None:
             return {}

@@ -79,7 +79,7 @@ class Merger:
                 for key in reversed(self.pending[name])
             ],
             max_bytes=course.broadcasts.allowance(
-                self._job, budget.BROADCAST_SHARE, course.clock, course.round, self._job.fleet.merge_every_s
+                self._job, budget.BROADCAST_SHARE, course.clock, course.round
             ),
             own_loss=judge.loss if judge.has_own_rows else None,
         )
@@ -101,7 +101,9 @@ class Merger:
         """Judged against the best recent version, so that small steps cannot add up to a wreck."""
         recent = self._course.recent_losses or [judge.loss(model)]
         loss = judge.loss(candidate)
-        if not loss <= 2 * min(recent) + 0.25:
+        bound = 2 * min(recent) + 0.25
+        # A classifier's loss also rises when it only grows too sure of itself.
+        if not (loss <= bound or (loss <= 10 * bound and judge.classifies_as_well(candidate, model))):
             log.warning(
                 "round %d is not released: loss %.3g against %.3g", self._course.round, loss, min(recent)
             )

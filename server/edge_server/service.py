@@ -12,6 +12,7 @@ from edge_sdk.files import sole_use_of, write_atomically
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.mqtt.hub import Connected, Hub, Received
 from edge_sdk.signals import on_stop_signal
+from edge_sdk.wire.topics import Publish
 from edge_server.aggregator import Aggregator
 from edge_server.board import Board, model_onnx, run_result
 from edge_server.folder import MODEL, RESULT, JobFolder
@@ -56,23 +57,24 @@ class Service:
                 elif isinstance(event, Connected):
                     aggregator.on_connected()
                     self._board.start_over()
-            if (
-                self.connected or aggregator.finished
-            ):  # its own outage must not run down the devices' deadline
+            self._publish(aggregator.drain())  # acknowledgements need not wait for a merge
+            if self.connected or aggregator.finished:  # no round closes on devices that it cannot hear
                 aggregator.work(now)
             publishes = aggregator.drain()
             if time.monotonic() >= self._board_at:
                 publishes += self._board.changes()
                 self._board_at = time.monotonic() + _BOARD_EVERY_S
-            for publish in publishes:
-                self._link.publish(publish)
+            self._publish(publishes)
             if publishes and aggregator.wake_at <= now:
                 self._link.flush(1.0)  # the devices should be training while it evaluates
             watch()
         aggregator.stop()
-        for publish in self._board.changes(leaving=True):
-            self._link.publish(publish)
+        self._publish(self._board.changes(leaving=True))
         self._link.flush(5.0)
+
+    def _publish(self, publishes: list[Publish]) -> None:
+        for publish in publishes:
+            self._link.publish(publish)
 
 
 def write_model(aggregator: Aggregator, folder: Path) -> None:

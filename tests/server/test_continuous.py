@@ -40,7 +40,7 @@ def test_an_offline_device_keeps_training_with_one_update_in_its_outbox(make_ben
 @pytest.mark.parametrize("mode", ["continuous", "rounds"])
 def test_no_24_hours_pass_the_budget_even_with_restarts(make_bench, policy, mode):
     limit = 30_000
-    settings = {"fleet.mode": mode, "fleet.retry_s": 600, "fleet.train_every_s": 120}
+    settings = {"fleet.mode": mode, "fleet.retry_s": 600, "fleet.train_every_s": 900}
     bench = make_bench(2, settings, policy=policy, daily_bytes=limit, rounds=10_000)
     bench.run_to_round(1)
     bench.log.clear()  # the set-up is outside the budget

@@ -68,5 +68,5 @@ def test_any_damage_to_a_stored_file_is_noticed(make_bench):
     content, chance = make_bench(1).home.bundle_content, random.Random(0)
     for _ in range(300):
         if (damaged := mutate(content, chance)) != content:
-            with pytest.raises(FedrhbError, match="bundle.bin"):
+            with pytest.raises(FedrhbError, match=r"bundle\.bin"):
                 stored.unpack(damaged, Bundle, "bundle.bin")

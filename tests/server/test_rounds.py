@@ -81,6 +81,17 @@ def test_a_device_whose_model_went_wrong_gets_a_snapshot(make_bench):
     assert core.refusals == 1
 
 
+def test_a_device_that_reboots_in_the_last_round_still_gets_the_final_model(make_bench):
+    bench = make_bench()
+    bench.run_to_round(4)
+    bench.stop_device("d2")
+    bench.run_until(lambda: bench.aggregator.finished and bench.now > 60)
+    assert bench.aggregator.waiting_for == "d2 to fetch the final model"
+    bench.start_device("d2")
+    bench.finish()
+    assert bench.now < 120
+
+
 def test_sampling_trains_a_share_of_the_fleet(make_bench):
     result = make_bench(10, {"fleet.sample": 0.3}, rounds=20).finish()
     assert 40 <= result.uploads <= 80
@@ -127,5 +138,5 @@ def test_rollback_reaches_running_and_sleeping_devices(make_bench, policy):
 def test_rollback_names_the_versions_it_has(make_bench):
     bench = make_bench()
     bench.finish()
-    with pytest.raises(FedrhbError, match="choose from 0, 1, 2, 3, 4$"):
+    with pytest.raises(FedrhbError, match=r"choose from 0, 1, 2, 3, 4$"):
         roll_back(bench.home.path, 9)

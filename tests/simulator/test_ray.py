@@ -22,7 +22,7 @@ JOB = ["--model", "mlp", "--devices", "6", "--json"]
 CLUSTER = """
 import sys
 from ray.cluster_utils import Cluster
-cluster = Cluster()
+cluster = Cluster(enable_token_auth=False)
 size = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
 cluster.add_node(include_dashboard=False, **size)
 second = cluster.add_node(**size)
@@ -44,7 +44,6 @@ def cluster():
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_AUTH_MODE": "disabled",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "500",
         }

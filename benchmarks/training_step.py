@@ -22,10 +22,10 @@ MODELS = {
     "logistic": ("classify", (1, 28, 28)),
     "mlp": ("classify", (20,)),
     "cnn": ("classify", (1, 28, 28)),
-    "cnn1d": ("classify", (30, 14)),
-    "gru": ("regress", (30, 14)),
-    "lstm": ("regress", (30, 14)),
-    "transformer": ("classify", (30, 14)),
+    "cnn1d": ("classify", (32, 14)),
+    "gru": ("regress", (32, 14)),
+    "lstm": ("regress", (32, 14)),
+    "transformer": ("classify", (32, 14)),
     "autoencoder": ("anomaly", (30,)),
     "conv-autoencoder": ("anomaly", (60, 8)),
 }
@@ -54,7 +54,7 @@ def main() -> None:
             for name in arguments.models
             for batch in arguments.batches
         }
-    print("\n* It cannot train torch's own export of this model, and was given fedrhb's forward graph.\n")
+    print()
     for title, names in (("Built-in models", MODELS), ("Other models, against torch", OWN_MODELS)):
         if found := [ratio for (name, _), ratio in ratios.items() if name in names]:
             print(f"{title}: geometric mean {statistics.geometric_mean(found):.2f}x, least {min(found):.2f}x")
@@ -77,8 +77,7 @@ def measure(name: str, batch: int, turns: int, peer: subprocess.Popen) -> float:
         for side in ("fedrhb", "torch", "ort")
     }
     ratio = min(filter(None, (best["torch"], best["ort"]))) / best["fedrhb"]
-    cells = [f"{ms:.3f}" if ms else "" for ms in best.values()]
-    cells[-1] += "*" * ("ort helped" in times[0])
+    cells = [f"{ms:.3f}" if ms else "fails" if built_in else "" for ms in best.values()]
     print(f"| {name} | {batch} | {' | '.join(cells)} | {ratio:.2f}x |", flush=True)
     return ratio
 

@@ -49,7 +49,7 @@ class Contenders:
             "regress": self.rng.standard_normal((self.rows, 1), np.float32),
             "anomaly": self.x,
         }[case.task]
-        self.model = self.compile("onnxruntime")
+        self.model = self.compile()
         with assemble(ModelSpec(case.model), case.task, case.shape, self.outputs) as objective:
             self.module = objective.module
         self.epochs = {name: epoch for side in sides for name, epoch in getattr(self, side)()}
@@ -79,9 +79,9 @@ class Contenders:
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return map(self.take, self.rng.permutation(self.rows).reshape(-1, self.case.batch))
 
-    def compile(self, engine: str):
+    def compile(self):
         train = TrainSpec(lr=0.001, batch_size=self.case.batch, epochs=1)
-        spec = ModelSpec(self.case.model, engine)
+        spec = ModelSpec(self.case.model)
         return compile_model(spec, train, self.case.task, self.case.shape, self.outputs, 0)
 
     def fedrhb(self):
@@ -112,18 +112,17 @@ class Contenders:
                 yield f"torch {layout} {fused}", epoch
 
     def ort(self):
-        """As its documentation advises. A model that it cannot take that way goes through fedrhb's compiler."""
-        try:
-            epoch = self.ort_as_documented()
-            epoch()
-        except Exception as error:
-            print(f"{self.case.model}: {error}", file=sys.stderr)
-            trainer = open_trainer(self.compile("onnxruntime-training"))
-            yield "ort helped", lambda: trainer.train(self.model.initial, self, self.rng)
-        else:
-            yield "ort", epoch
+        """Opset 14 spells out the normalisation that it cannot differentiate at 17."""
+        for opset in (17, 14):
+            try:
+                epoch = self.ort_as_documented(opset)
+                epoch()
+            except Exception as error:
+                print(f"{self.case.model}: {error}", file=sys.stderr)
+            else:
+                yield f"ort {opset}", epoch
 
-    def ort_as_documented(self):
+    def ort_as_documented(self, opset: int):
         import onnx
         from onnxruntime.training import api, artifacts
 
@@ -133,7 +132,7 @@ class Contenders:
             (torch.from_numpy(self.x[: self.case.batch]),),
             exported,
             dynamo=False,
-            opset_version=17,
+            opset_version=opset,
             do_constant_folding=False,
             training=torch.onnx.TrainingMode.TRAINING,
         )

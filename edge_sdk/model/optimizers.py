@@ -19,6 +19,10 @@ class Optimizer:
         self._spec, self._lr = spec, spec.lr
         self._weights, self._gradient = weights, gradient
         self._steps = 0
+        # For a small model, numpy takes longer to convert a Python number than to use it.
+        self._rate, self._floor, self._momentum, self._squares_decay = (
+            np.array(number, np.float32) for number in (spec.lr, 0, spec.momentum, _SQUARES_DECAY)
+        )
         if spec.prox:
             self._anchor = weights.copy()
         if spec.optimizer != "sgd":
@@ -35,27 +39,23 @@ class Optimizer:
             change *= spec.clip_norm / norm
         if spec.weight_decay:
             weights *= 1 - self._lr * spec.weight_decay
-        if spec.optimizer == "sgd":
-            change *= self._lr
-        else:
-            self._velocity *= spec.momentum
+        direction = change
+        if spec.optimizer != "sgd":
+            self._velocity *= self._momentum
             self._velocity += change
-            if spec.optimizer == "adam":
-                self._adapt(change)
-            else:
-                np.multiply(self._velocity, self._lr, out=change)
-        weights -= change
+            direction = self._adapted(change) if spec.optimizer == "adam" else self._velocity
+        weights -= np.multiply(direction, self._rate, change)
 
-    def _adapt(self, change: Floats) -> None:
+    def _adapted(self, change: Floats) -> Floats:
         # Both moments are kept as plain decayed sums; their scales fold into two scalars.
         self._steps += 1
         momentum = self._spec.momentum
         first = (1 - momentum) / (1 - momentum**self._steps)
         second = math.sqrt((1 - _SQUARES_DECAY) / (1 - _SQUARES_DECAY**self._steps))
-        change *= change
-        self._squares *= _SQUARES_DECAY
-        self._squares += change
-        np.sqrt(self._squares, out=change)
-        change += _EPSILON / second
-        np.divide(self._velocity, change, out=change)
-        change *= self._lr * first / second
+        self._rate[()], self._floor[()] = self._lr * first / second, _EPSILON / second
+        self._squares *= self._squares_decay
+        self._squares += np.square(change, change)
+        np.sqrt(self._squares, change)
+        change += self._floor
+        np.divide(self._velocity, change, change)
+        return change

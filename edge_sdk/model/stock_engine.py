@@ -10,6 +10,9 @@ from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.session import open_session
 
+_COPIED_BYTES = 32_768
+"""Up to here, copying a batch into memory that is already bound costs less than binding it."""
+
 
 class StockEngine:
     """The graph reads and writes views of the flat vectors, so a step copies no weights."""
@@ -20,24 +23,31 @@ class StockEngine:
         self._binding = self._session.io_binding()
         self._loss = np.zeros((), np.float32)
         # The binding holds bare addresses: these references keep the memory alive.
-        self._memory = weights, gradient
-        self._batch: Mapping[str, NDArray[Any]] = {}
+        self._gradient = gradient
+        self._bound: dict[str, NDArray[Any]] = {}
         self._bind_output("loss", self._loss)
         for index, tensor in enumerate(model.layout):
             self._bind_input(f"w{index}", weights[tensor.span].reshape(tensor.shape))
             self._bind_output(f"g{index}", gradient[tensor.span].reshape(tensor.shape))
 
     def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
-        if batch is not self._batch:
-            self._batch = batch
-            for name, array in batch.items():
+        for name, array in batch.items():
+            bound = self._bound.get(name)
+            if name not in self._inputs:
+                continue
+            if array.nbytes > _COPIED_BYTES:
                 self._bind_input(name, array)
+            elif bound is not None and bound.shape == array.shape:
+                bound[...] = array
+            else:
+                self._bind_input(name, array.copy())
         self._session.run_with_iobinding(self._binding)
         return self._loss.item()
 
     def _bind_input(self, name: str, array: NDArray[Any]) -> None:
         if name in self._inputs:
             self._binding.bind_cpu_input(name, array)
+            self._bound[name] = array
 
     def _bind_output(self, name: str, array: Floats) -> None:
         self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)

@@ -48,8 +48,6 @@ class Trainer:
         self._trainable = model.trainable
         self._weights = np.zeros(model.parameters, np.float32)
         self._gradient = np.zeros(model.parameters, np.float32)
-        self._class_weights = np.ones(model.outputs, np.float32)
-        self._buffers: Batch = {}
         self._lock = threading.Lock()
 
     def train(
@@ -59,16 +57,21 @@ class Trainer:
         self._check(weights)
         if not len(samples):
             raise FedrhbError("there are no samples to train on")
-        split = self._trainable
+        split, noise = self._trainable, self.model.noise
         total, seen = 0.0, 0
         with self._lock, np.errstate(all="ignore"):
             engine = self.engine
             self._weights[:] = weights
-            class_weights = samples.class_weights
-            self._class_weights[:] = 1 if class_weights is None else class_weights
+            given = samples.class_weights
+            batch = {
+                "class_weights": np.ones(self.model.outputs, "f") if given is None else given.astype("f")
+            }
             optimizer = Optimizer(self.model.train, self._weights[:split], self._gradient[:split])
             for x, y in self._batches(samples, rng, share):
-                total += engine.run(self._load(x, y, rng)) * len(x)
+                batch["x"], batch["y"] = x, y
+                if noise:
+                    batch["noise"] = rng.random((noise, len(x)), np.float32)
+                total += engine.run(batch) * len(x)
                 seen += len(x)
                 if not math.isfinite(total):
                     break
@@ -117,6 +120,7 @@ class Trainer:
         size, epochs = self.model.train.batch_size, self.model.train.epochs
         assert size and epochs
         chunk = size * max(1, _VALUES_TAKEN_AT_ONCE // (size * math.prod(self.model.input_shape)))
+        target_type = np.int64 if self.model.task == "classify" else np.float32
         remaining = max(1, round(share * epochs * len(samples)))
         while remaining > 0:
             order = rng.permutation(len(samples))[:remaining]
@@ -127,24 +131,9 @@ class Trainer:
             for first in range(0, len(order), chunk):
                 x, y = samples.take(order[first : first + chunk])
                 self._check_inputs(x)
+                x, y = np.ascontiguousarray(x, np.float32), np.ascontiguousarray(y, target_type)
                 for start in range(0, len(x), size):
                     yield x[start : start + size], y[start : start + size]
-
-    def _load(self, x: Floats, y: NDArray[Any], rng: np.random.Generator) -> Batch:
-        """Copies into buffers that last while the batch size does: binding costs more than copying."""
-        if not self._buffers or len(self._buffers["x"]) != len(x):
-            self._buffers = {
-                "x": np.empty(x.shape, np.float32),
-                "y": np.empty(y.shape, np.int64 if self.model.task == "classify" else np.float32),
-                "noise": np.empty((self.model.noise, len(x)), np.float32),
-                "class_weights": self._class_weights,
-            }
-        batch = self._buffers
-        batch["x"][...] = x
-        batch["y"][...] = y
-        if self.model.noise:
-            rng.random(dtype=np.float32, out=batch["noise"])
-        return batch
 
     def _check(self, weights: Floats) -> None:
         if weights.shape != self._weights.shape:

@@ -41,7 +41,10 @@ REVERSED = """class Reverse(torch.autograd.Function):
             forward("self.head(x - self.m.add_(x.mean(0)))", "self.register_buffer('m', torch.zeros(7))"),
             "changes m",
         ),
-        (REVERSED + forward("self.head(x) + Reverse.apply(self.head(x))"), "differs from torch in the gradient of head"),
+        (
+            REVERSED + forward("self.head(x) + Reverse.apply(self.head(x))"),
+            "differs from torch in the gradient of head",
+        ),
         (forward("{'logits': self.head(x)}"), "must return a tensor"),
         ("return nn.Linear(7, 5)", r"returns \(2, 5\), but the task classify needs \(2, 3\)"),
         ("return nn.Sequential(nn.Linear(9, 3))", r"layer 0 \(Linear\): RuntimeError: .*2x7 and 9x3"),

@@ -13,8 +13,9 @@ from edge_models.graph.value import INT, Shape, Value
 from edge_models.graph.window import Window
 
 _FEW_CHANNELS = 8
-_USUAL_BATCH = 32
-_COPY_COST = 12
+_MANY_CHANNELS = 64
+_FEW_TAPS = 16
+_COPY_COST = 24
 """Copying a number into a patch, in multiplications."""
 
 
@@ -109,43 +110,62 @@ def _spectra_pay(layer: Convolution) -> bool:
     direct = (
         math.prod(layer.window.positions(layer.x.shape[2:])) * layer.weight.size * (1 + _COPY_COST / filters)
     )
-    return layer.groups == 1 and spectral.cost(layer.x, layer.weight, layer.window, _USUAL_BATCH) < direct
+    return layer.groups == 1 and spectral.cost(layer.x, layer.weight, layer.window) < direct
 
 
 def _by_patches(layer: Convolution) -> Value:
-    weight, window = layer.weight, layer.window
-    x = ops.detach(layer.x)
-    batch, filters, places = x.shape[0], weight.shape[0], window.positions(x.shape[2:])
+    """One product of the filters with copies of every patch of the input."""
+    x, window = ops.detach(layer.x), layer.window
     spatial = range(2, x.rank)
-    # Patches are copied a run at a time, so whichever of channels and batch is long goes last.
-    channels_last = layer.groups == 1 and x.shape[1] >= _FEW_CHANNELS
+    # Patches are copied a run at a time, so the layout is the one whose runs are longest.
+    shifts = x.rank == 3 and window.kernel[0] <= _FEW_TAPS and x.shape[1] < _MANY_CHANNELS
+    channels_last = layer.groups == 1 and x.shape[1] >= _FEW_CHANNELS and not shifts
     order = [*spatial, 0, 1] if channels_last else [1, *spatial, 0]
+    places = window.positions(x.shape[2:])
     x = ops.contiguous(ops.transpose(x, order))
     for axis, padding in zip(spatial, window.padding, strict=True):
         x = ops.pad(x, order.index(axis), padding, padding)
-    extent = [x.shape[order.index(axis)] for axis in spatial]
-    taps, starts = _offsets(extent, window.kernel, window.dilation), _offsets(extent, places, window.stride)
     if channels_last:
-        rows = ops.mul(ops.add(ops.reshape(starts, (-1, 1, 1)), taps), batch)
-        rows = ops.add(rows, ops.reshape(ops.arange(batch), (-1, 1)))
-        patches = ops.take(ops.reshape(x, (-1, x.shape[-1])), 0, rows)
-        matrix = ops.reshape(ops.contiguous(ops.transpose(weight, [*spatial, 1, 0])), (-1, filters))
-        y = ops.reshape(
-            ops.matmul(ops.reshape(patches, (-1, matrix.shape[0])), matrix), (*places, batch, filters)
-        )
+        y = _with_channels_last(x, layer, places)
     else:
-        groups = (layer.groups,) if layer.groups > 1 else ()
-        patches = ops.take(
-            ops.reshape(x, (x.shape[0], -1, batch)), 1, ops.add(ops.unsqueeze(taps, 1), starts)
-        )
-        matrix = ops.reshape(weight, (*groups, filters // layer.groups, -1))
-        y = ops.matmul(matrix, ops.reshape(patches, (*groups, matrix.shape[-1], -1)))
-        y = ops.reshape(y, (filters, *places, batch))
+        y = _with_batch_last((_shifted if shifts else _gathered)(x, window, places), layer)
+        y = ops.reshape(y, (-1, *places, x.shape[-1]))
     if layer.x.learns:
         y = ops.with_gradient(
             y, [y, layer.x], lambda g: [g, _spread(ops.transpose(g, ops.inverse(order)), layer)]
         )
     return ops.transpose(y, ops.inverse(order))
+
+
+def _with_channels_last(x: Value, layer: Convolution, places: Shape) -> Value:
+    (*extent, batch, channels), window = x.shape, layer.window
+    taps, starts = _offsets(extent, window.kernel, window.dilation), _offsets(extent, places, window.stride)
+    rows = ops.add(ops.mul(ops.unsqueeze(starts, 1), batch), ops.arange(batch))
+    rows = ops.add(ops.reshape(rows, (-1, 1)), ops.mul(taps, batch))
+    patches = ops.reshape(ops.take(ops.reshape(x, (-1, channels)), 0, rows), (rows.shape[0], -1))
+    matrix = ops.contiguous(ops.transpose(layer.weight, [*range(2, x.rank), 1, 0]))
+    return ops.reshape(ops.matmul(patches, ops.reshape(matrix, (patches.shape[1], -1))), (*places, batch, -1))
+
+
+def _with_batch_last(patches: Value, layer: Convolution) -> Value:
+    groups = (layer.groups,) if layer.groups > 1 else ()
+    matrix = ops.reshape(layer.weight, (*groups, layer.weight.shape[0] // layer.groups, -1))
+    return ops.matmul(matrix, ops.reshape(patches, (*groups, matrix.shape[-1], -1)))
+
+
+def _gathered(x: Value, window: Window, places: Shape) -> Value:
+    channels, *extent, batch = x.shape
+    taps, starts = _offsets(extent, window.kernel, window.dilation), _offsets(extent, places, window.stride)
+    return ops.take(ops.reshape(x, (channels, -1, batch)), 1, ops.add(ops.unsqueeze(taps, 1), starts))
+
+
+def _shifted(x: Value, window: Window, places: Shape) -> Value:
+    """Along a single axis, all that one tap sees is one run."""
+    (stride,), (count,), runs = window.stride, places, []
+    for offset in range(0, window.reach[0] + 1, window.dilation[0]):
+        start, phase = divmod(offset, stride)
+        runs.append(ops.narrow(ops.narrow(x, 1, phase, x.shape[1], stride), 1, start, start + count))
+    return ops.concat(runs, 1)
 
 
 def _offsets(extent: Sequence[int], counts: Shape, steps: Shape) -> Value:

@@ -36,8 +36,13 @@ absolute = _unary("Abs", lambda g, y, x: mul(g, sign(x)))
 softplus = _unary("Softplus", lambda g, y, x: mul(g, sigmoid(x)))
 
 
+def positive(x: Value) -> Value:
+    """One where `x` is above zero, else zero: a slope this steep does it in a single pass."""
+    return elementwise("HardSigmoid", [x], alpha=3e38, beta=0.0)
+
+
 def relu(x: Value) -> Value:
-    result = elementwise("Relu", [x], [lambda g, y, x: mul(g, mask("Greater", y, 0))])
+    result = elementwise("Relu", [x], [lambda g, y, x: mul(g, positive(y))])
     result.origin = (relu, x)
     return result
 

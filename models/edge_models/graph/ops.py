@@ -6,6 +6,7 @@ folds into a matrix product, so a layer may leave its result in whatever layout 
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike
 from edge_models.graph.value import BOOL, FLOAT, INT, Shape, Unsupported, Value, split_batch, varies
 
 _SHORT_AXIS = 256
+_MANY_ROWS = 4
 Operand = Value | float
 Pullback = Callable[[Any], Sequence[Value | None]]
 
@@ -64,7 +66,7 @@ def with_gradients(results: Sequence[Value], inputs: Sequence[Value], pullback: 
 
 
 def detach(x: Value) -> Value:
-    if x.op == "Transpose":
+    if (x := _settled(x)).op == "Transpose":
         return transpose(detach(x.inputs[0]), x.attributes["perm"])
     return node("alias", [x], x.shape) if x.learns else x
 
@@ -102,12 +104,46 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+class Merged(NamedTuple):
+    """The origin of a reshape that merges axes which lie apart in memory. The copy is put off, since a
+    later reshape often splits them again."""
+
+    groups: list[range]
+
+
+def _memory_places(x: Value) -> list[int]:
+    """For each axis, how far in it lies."""
+    if isinstance(x.origin, Merged):
+        places = _memory_places(x.inputs[0])
+        return [max((places[axis] for axis in group), default=-1) for group in x.origin.groups]
+    return list(x.attributes["perm"]) if x.op == "Transpose" else list(range(x.rank))
+
+
+def _innermost(x: Value) -> int:
+    places = _memory_places(x)
+    return places.index(max(places))
+
+
+def _regrouped(x: Value) -> Value:
+    """Copied into order, but for its innermost axis: data moves fastest if that stays innermost."""
+    axis = _innermost(x)
+    return move_axis(contiguous(move_axis(x, axis, -1)), -1, axis)
+
+
+def _settled(x: Value) -> Value:
+    return _regrouped(x) if isinstance(x.origin, Merged) else x
+
+
 def stored(x: Value) -> tuple[Value, list[int]]:
     """The tensor as it lies in memory, and where each axis of `x` is in it."""
-    return (x.inputs[0], x.attributes["perm"]) if x.op == "Transpose" else (x, list(range(x.rank)))
+    x = _settled(x)
+    return x.inputs[0] if x.op == "Transpose" else x, _memory_places(x)
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
+    if isinstance(x.origin, Merged):
+        finely = transpose(x.inputs[0], [inner for axis in order for inner in x.origin.groups[axis]])
+        return reshape(finely, [x.shape[axis] for axis in order])
     base, places = stored(x)
     order = [places[axis] for axis in order]
     shape = [base.shape[axis] for axis in order]
@@ -121,7 +157,8 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
 
 def contiguous(x: Value) -> Value:
     """`x`, stored in the order of its axes."""
-    return node("alias", [x], x.shape, lambda g: [g]) if x.op == "Transpose" else x
+    lazy = x.op == "Transpose" or isinstance(x.origin, Merged)
+    return node("alias", [x], x.shape, lambda g: [g]) if lazy else x
 
 
 def move_axis(x: Value, source: int, target: int) -> Value:
@@ -142,26 +179,37 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     if shape == x.shape:
         return x
     if x.op == "Reshape":
-        return reshape(contiguous(x.inputs[0]), shape)
+        return reshape(x.inputs[0], shape)
     if x.data is not None:
         return constant(x.data.reshape(shape), x.dtype)
     if x.op == "Expand" and x.inputs[0].size == 1:
         return expand(reshape(x.inputs[0], ()), shape)
+    groups = None
     if x.op == "Transpose":
-        # Where data has to move, it moves fastest if its innermost axis stays innermost.
-        innermost = x.attributes["perm"].index(x.rank - 1)
-        regrouped = move_axis(contiguous(move_axis(x, innermost, -1)), -1, innermost)
-        if sunk := _reshape_in_place(x, shape) or _reshape_in_place(regrouped, shape):
+        if sunk := _reshape_in_place(x, shape):
             return sunk
+        x, groups = _split_for(x, shape)
     known = sum(map(varies, shape)) > 1
     target = sizes(shape if known else [-1 if varies(size) else size for size in shape])
-    return node("Reshape", [x, target], shape, lambda g: [reshape(g, x.shape)])
+    result = node("Reshape", [x, target], shape, lambda g: [reshape(g, x.shape)])
+    result.origin = groups
+    return result
+
+
+def _split_for(x: Value, shape: Shape) -> tuple[Value, Merged | None]:
+    """`x` with its axes split so finely that `shape` only merges them, where that can be done."""
+    ends = list(itertools.accumulate(shape, operator.mul, initial=1))
+    cuts = sorted({*ends, *itertools.accumulate(x.shape, operator.mul)})
+    if any(larger % smaller for smaller, larger in itertools.pairwise(cuts)):
+        return contiguous(x), None
+    fine = reshape(x, [larger // smaller for smaller, larger in itertools.pairwise(cuts)])
+    return fine, Merged(
+        [range(cuts.index(start), cuts.index(end)) for start, end in itertools.pairwise(ends)]
+    )
 
 
 def _reshape_in_place(x: Value, shape: Shape) -> Value | None:
     """Reshape beneath the transpose, if the axes that merge lie side by side in memory."""
-    if x.op != "Transpose":
-        return None
     base, places = stored(x)
     old = [axis for axis in range(x.rank) if x.shape[axis] != 1]
     memory = sorted(old, key=places.__getitem__)
@@ -227,7 +275,7 @@ def narrow(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
         return x
     if varies(x.shape[axis]):
         raise Unsupported("it takes a part of the batch")
-    if x.op == "Transpose":
+    if (x := _settled(x)).op == "Transpose":
         return _beneath(x, axis, lambda base, place: narrow(base, place, start, stop, step))
     picked = np.arange(start, stop, step)
     if step != 1:
@@ -287,7 +335,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 def take(x: Value, axis: int, indices: Value) -> Value:
     """numpy's take."""
     axis %= x.rank
-    if x.op == "Transpose" and indices.rank == 1:
+    if indices.rank == 1 and (x := _settled(x)).op == "Transpose":
         return _beneath(x, axis, lambda base, place: take(base, place, indices))
 
     def pullback(g: Value) -> list[Value]:
@@ -342,7 +390,7 @@ def elementwise(
     kind = next((x.dtype for x in reversed(operands) if isinstance(x, Value)), FLOAT)
     values = [lift(x, kind) for x in operands]
     shape = broadcast_shape(*(x.shape for x in values))
-    values = [x.inputs[0] if x.op == "Expand" else x for x in values]
+    values = [_settled(x.inputs[0] if x.op == "Expand" else x) for x in values]
     leader = max(values, key=lambda x: x.size)
     places = list(range(len(shape)))
     if leader.op == "Transpose":
@@ -385,6 +433,8 @@ def sub(a: Operand, b: Operand) -> Value:
 
 def mul(a: Operand, b: Operand) -> Value:
     known = _shortcut(a, b, 1, np.multiply) or _shortcut(b, a, 1, np.multiply)
+    if a is b and not known:
+        return elementwise("Mul", [a, b], [lambda g, y, a, b: mul(a, mul(g, 2)), None])
     return known or elementwise("Mul", [a, b], [lambda g, y, a, b: mul(g, b), lambda g, y, a, b: mul(g, a)])
 
 
@@ -460,20 +510,26 @@ def largest(x: Value, axes: Sequence[int]) -> Value:
 # Products
 
 
-def _is_swapped(x: Value) -> bool:
-    return x.op == "Transpose" and swap(x).op != "Transpose"
+def is_swapped(x: Value) -> bool:
+    return _innermost(x) == x.rank - 2
+
+
+def _operand(x: Value) -> Value:
+    """The runtime's products swap the last two axes for nothing. Any other order takes a copy."""
+    return _regrouped(x) if is_swapped(x) else contiguous(x)
 
 
 def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
     """Both have two axes or more."""
     if a.rank > 2 and b.rank == 2:
         return _matmul_rows(a, b, bias)
+    a, b = _operand(a), _operand(b)
     shape = (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
     def pullback(g: Value) -> list[Value | None]:
         return [
-            _product_like(a, g, swap(b)) if a.learns else None,
-            _product_like(b, swap(a), g) if b.learns else None,
+            unbroadcast(product_like(a, g, swap(b)), a.shape) if a.learns else None,
+            unbroadcast(product_like(b, swap(a), g), b.shape) if b.learns else None,
             unbroadcast(g, bias.shape) if bias else None,
         ]
 
@@ -486,18 +542,31 @@ def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
     return with_gradient(product, inputs, pullback)
 
 
-def _product_like(x: Value, a: Value, b: Value) -> Value:
-    """a @ b as the gradient of `x`, computed straight into the layout that `x` has."""
-    return unbroadcast(swap(matmul(swap(b), swap(a))) if _is_swapped(x) else matmul(a, b), x.shape)
+def product_like(x: Value, a: Value, b: Value) -> Value:
+    """a @ b, computed straight into the layout that `x` has."""
+    return swap(matmul(swap(b), swap(a))) if is_swapped(x) else matmul(a, b)
 
 
 def _matmul_rows(a: Value, b: Value, bias: Value | None) -> Value:
     """Many rows by one matrix, as a single product over the rows in the order that they are stored."""
-    places = stored(a)[1]
-    order = [*sorted(range(a.rank - 1), key=places.__getitem__), a.rank - 1]
+    order = [*sorted(range(a.rank - 1), key=_memory_places(a).__getitem__), a.rank - 1]
     rows = transpose(a, order)
-    product = matmul(reshape(rows, (-1, a.shape[-1])), b, bias)
+    flat = reshape(rows, (-1, a.shape[-1]))
+    if split_batch(flat.shape[0])[0] >= _MANY_ROWS:
+        # With features outermost, what follows runs along all the rows at once, not a short row at a time.
+        product = swap(matmul(swap(b), swap(flat), bias and reshape(bias, (-1, 1))))
+    else:
+        product = matmul(flat, b, bias)
     return transpose(reshape(product, resized(rows.shape, -1, b.shape[-1])), inverse(order))
+
+
+def linear(x: Value, weight: Value, bias: Value | None) -> Value:
+    """Rows that were merged are parted again, so that they can be taken in the order they are stored."""
+    rows = x.shape[:-1]
+    if isinstance(x.origin, Merged):
+        rows = x.inputs[0].shape[: x.origin.groups[-1].start]
+    product = matmul(reshape(x, (*(rows or [1]), x.shape[-1])), swap(weight), bias)
+    return reshape(product, resized(x.shape, -1, weight.shape[0]))
 
 
 def along(matrix: Value, x: Value, axis: int) -> Value:

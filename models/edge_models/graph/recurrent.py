@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from edge_models.graph import ops
-from edge_models.graph.functions import relu, sigmoid, tanh
+from edge_models.graph.functions import positive, relu, sigmoid, tanh
 from edge_models.graph.loop import scan, unrolled
 from edge_models.graph.ops import add, mul, sub
 from edge_models.graph.value import Value
@@ -92,7 +92,7 @@ class Plain:
 
     def slopes(self, records: Values) -> Values:
         h = records[0]
-        return [ops.mask("Greater", h, 0) if self.activation is relu else sub(1, mul(h, h))]
+        return [positive(h) if self.activation is relu else sub(1, mul(h, h))]
 
     def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
         return mul(g[0], slopes[0]), [], [None]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_models.graph import functions, ops
-from edge_models.graph.value import FLOAT, INT, Value
+from edge_models.graph.value import FLOAT, INT, USUAL_BATCH, Value
 from edge_models.graph.window import Window
 
 _Side = tuple[NDArray[Any], NDArray[Any]]
@@ -24,12 +24,12 @@ def _periods(x: Value, window: Window) -> list[int]:
     return [first + first % 2, *others]
 
 
-def cost(x: Value, weight: Value, window: Window, batch: int) -> float:
+def cost(x: Value, weight: Value, window: Window) -> float:
     """Multiplications for one sample."""
     filters, channels = weight.shape[:2]
     periods = _periods(x, window)
     transforms = (2 * sum(periods) - periods[0] + 8 * len(periods)) * (channels + filters)
-    return math.prod(periods) * (transforms + 2 * channels * filters * (1 + 24 / batch))
+    return math.prod(periods) * (transforms + 2 * channels * filters * (1 + 24 / USUAL_BATCH))
 
 
 def _frequencies(count: int) -> _Side:

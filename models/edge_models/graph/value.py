@@ -13,6 +13,9 @@ BATCH = 2**31 - 1
 """Stands for the batch size in shapes. It is a prime larger than any real size, so plain arithmetic
 on shapes works, and a size depends on the batch exactly when this divides it."""
 
+USUAL_BATCH = 32
+"""One graph serves every batch size. Where methods compete, they are costed at this one."""
+
 Shape = tuple[int, ...]
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
 _serials = itertools.count()

@@ -26,8 +26,7 @@ def _ranks(pattern: str) -> list[str]:
 
 @rule("linear")
 def _linear(c: Context, x: Value, weight: Value, bias: Optional) -> Value:
-    rows = ops.unsqueeze(x, 0) if x.rank == 1 else x
-    return ops.reshape(ops.matmul(rows, ops.swap(ops.reshape(weight, (-1, x.shape[-1]))), bias), c.shape)
+    return ops.reshape(ops.linear(x, ops.reshape(weight, (-1, x.shape[-1])), bias), c.shape)
 
 
 def _batched(x: Value, weight: Value) -> None:

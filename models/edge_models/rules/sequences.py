@@ -68,4 +68,5 @@ def _attention(
         )
     if mask:
         scores = ops.add(scores, ops.where(mask, 0, -math.inf) if mask.dtype == BOOL else mask)
-    return ops.matmul(dropout(c, fn.softmax(scores, -1), rate, True), value)
+    shares = dropout(c, fn.softmax(scores, -1), rate, True)
+    return ops.product_like(value, shares, value)

@@ -1,0 +1,128 @@
+"""Operators that are spelt differently as a graph is written. A rewrite returns None to leave one alone."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+
+from edge_models.graph import functions, ops
+from edge_models.graph.value import FLOAT, USUAL_BATCH, Unsupported, Value, split_batch, varies
+
+_SMALL = 256
+Rewrites = Mapping[str, Callable[[Value], Value | None]]
+
+
+def _in_single_moves(value: Value) -> Value | None:
+    """The runtime transposes ten times faster where only one axis moves, so axes that move together are
+    merged, and what is left is done in two moves if it can be."""
+    base, order = ops.stored(value)
+    if _moves_one_axis(order) or value.size < _SMALL:
+        return None
+    kept = [axis for axis in range(base.rank) if base.shape[axis] != 1]
+    steps = itertools.groupby(enumerate(a for a in order if a in kept), lambda p: kept.index(p[1]) - p[0])
+    runs = [[axis for _, axis in run] for _, run in steps]
+    if len(runs) < base.rank:
+        sizes = [math.prod(base.shape[axis] for axis in run) for run in sorted(runs)]
+        merged = ops.contiguous(ops.reshape(ops.contiguous(base), sizes))
+        moved = ops.transpose(merged, [sorted(runs).index(run) for run in runs])
+        return ops.reshape(ops.contiguous(moved), value.shape)
+    routes = []
+    for source, target in itertools.permutations(range(base.rank), 2):
+        halfway = ops.move_axis(ops.contiguous(base), source, target)
+        rest = [halfway.attributes["perm"].index(axis) for axis in order]
+        if _moves_one_axis(rest):
+            routes.append((halfway, ops.transpose(ops.contiguous(halfway), rest)))
+    return min(routes, key=lambda route: sum(map(_cost, route)))[1] if routes else None
+
+
+def _moves_one_axis(order: list[int]) -> bool:
+    return any((rest := [a for a in order if a != axis]) == sorted(rest) for axis in order)
+
+
+def _cost(move: Value) -> float:
+    """Nanoseconds an element: short runs are copied slowly, but single elements are shuffled in blocks."""
+    last = max(place for place, axis in enumerate(move.attributes["perm"]) if place != axis)
+    factor, power = split_batch(math.prod(move.shape[last + 1 :]))
+    run = factor * USUAL_BATCH**power
+    return 0.35 if run == 1 else 0.2 + 9 / run
+
+
+def _without_kept_axes(value: Value) -> Value | None:
+    """A sum and its reshape as one operator. Down the rows of a matrix, a product is the faster one."""
+    total = value.inputs[0]
+    if total.op != "ReduceSum" or (axes := total.inputs[1].data) is None:
+        return None
+    x = total.inputs[0]
+    if tuple(size for axis, size in enumerate(x.shape) if axis not in axes) != value.shape:
+        return None
+    if x.rank == 2 and axes.tolist() == [0]:
+        return ops.node("MatMul", [ops.full(x.shape[:1], 1), x], value.shape)
+    return ops.node("ReduceSum", total.inputs, value.shape, keepdims=0)
+
+
+def _mean_of_winners(value: Value) -> Value | None:
+    x, axes = value.inputs
+    if not value.learns:
+        return None
+    assert axes.data is not None
+    x, along = ops.contiguous(x), axes.data.tolist()
+    winners = ops.mask("Equal", x, ops.largest(ops.contiguous(ops.detach(x)), along))
+    return ops.div(ops.total(ops.mul(x, winners), along), ops.total(winners, along))
+
+
+def _softplus(value: Value) -> Value:
+    x = ops.contiguous(value.inputs[0])
+    return ops.add(
+        functions.relu(x), functions.log(ops.add(functions.exp(ops.mul(functions.absolute(x), -1)), 1))
+    )
+
+
+def _padded_and_added(value: Value) -> Value | None:
+    """Its gradient of Concat fails where a part needs none, or stands twice."""
+    axis, start, result = value.attributes["axis"], 0, ops.constant(0)
+    distinct = len(set(value.inputs)) == len(value.inputs)
+    if (
+        (distinct and all(x.learns for x in value.inputs))
+        or value.dtype != FLOAT
+        or varies(value.shape[axis])
+    ):
+        return None
+    for x in value.inputs:
+        widths = [0] * (2 * value.rank)
+        widths[axis], widths[value.rank + axis] = start, value.shape[axis] - start - x.shape[axis]
+        start += x.shape[axis]
+        if not ops.is_all(x, 0):
+            result = ops.add(result, ops.node("Pad", [x, ops.sizes(widths)], value.shape))
+    return result
+
+
+def _sliced(value: Value) -> Value:
+    """Its gradient of Split fails where the parts are unequal or one is unused."""
+    (whole,) = value.inputs
+    lengths = whole.inputs[1].data
+    assert lengths is not None
+    bounds = [0, *lengths.cumsum().tolist()][value.attributes["index"] :]
+    return ops.narrow(ops.contiguous(whole.inputs[0]), whole.attributes["axis"], bounds[0], bounds[1])
+
+
+def _power(value: Value) -> Value | None:
+    base, exponent = value.inputs
+    return functions.exp(ops.mul(exponent, functions.log(base))) if exponent.learns else None
+
+
+def _refuse(value: Value) -> None:
+    if value.inputs[0].learns:
+        raise Unsupported(f"onnxruntime-training has no gradient for {value.op}: use the default engine")
+
+
+FOR_SPEED: Rewrites = {"Transpose": _in_single_moves, "Reshape": _without_kept_axes}
+FOR_TRAINING_PACKAGE: Rewrites = {
+    "Transpose": _in_single_moves,
+    "ReduceMax": _mean_of_winners,
+    "Softplus": _softplus,
+    "Concat": _padded_and_added,
+    "part": _sliced,
+    "Pow": _power,
+    **dict.fromkeys(("Ceil", "CumSum", "Floor", "Round", "Sign"), _refuse),
+    "Cos": lambda value: functions.sin(ops.add(value.inputs[0], math.pi / 2)) if value.learns else None,
+}
+"""onnxruntime-training has no gradient for these, or a wrong one."""

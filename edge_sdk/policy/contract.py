@@ -50,6 +50,8 @@ class Setting:
     """None when the job runs without end."""
     cadence: Literal["together", "sampled", "continuous"] = "together"
     """Whether all devices train in each round, a sample of them does, or each keeps its own time."""
+    adaptive: bool = False
+    """Devices train with Adam, so the size of a weight's change says little of how much it matters."""
 
 
 class LocalData(Protocol):

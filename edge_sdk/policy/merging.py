@@ -13,7 +13,7 @@ from edge_sdk.policy.contract import Memory, Merge
 from edge_sdk.policy.defence import PANEL, Guard, credible_samples
 from edge_sdk.policy.means import trimmed_mean, weighted_mean
 from edge_sdk.policy.parts import Weighting
-from edge_sdk.policy.vectors import Kinds
+from edge_sdk.policy.vectors import Kinds, norm
 
 _CACHE_BYTES = 16 * 2**20
 
@@ -23,6 +23,8 @@ class Average:
     update: Floats
     share: float
     """Of the fleet's weight, how much stands behind the update."""
+    agreement: float | None
+    """About the mean cosine between two updates. None for fewer than two."""
     weights: dict[str, float]
     remarks: dict[str, str]
 
@@ -32,7 +34,7 @@ def average(
 ) -> Average:
     spec, size = weighting.setting.spec, len(merge.model)
     if not merge.contributions:
-        return Average(merge.model, 0.0, {}, {})
+        return Average(merge.model, 0.0, None, {}, {})
     claimed = {name: member.samples for name, member in merge.members.items()}
     samples = credible_samples(claimed) if spec.defend else claimed
     trust = weighting.trust(merge.members)
@@ -64,6 +66,7 @@ def average(
             [each.device for each in counted], update_of, samples, merge.model, weighting, kinds, memory
         )
     senders: set[str] = set()
+    spread: list[tuple[float, float]] = []
 
     def screened() -> Iterator[tuple[Floats, float]]:
         for index, each in enumerate(counted):
@@ -77,6 +80,7 @@ def average(
             freshness = 1 / math.sqrt(1 + each.age)
             weights[each.device] = counts[each.device] / claimed[each.device] * freshness * kept
             senders.add(each.device)
+            spread.append((counts[each.device], freshness * norm(kinds.weights_of(update))))
             yield update * np.float32(freshness) if each.age else update, counts[each.device]
 
     if spec.mean == "weighted":
@@ -84,4 +88,13 @@ def average(
     else:
         mean = trimmed_mean(screened(), size, 0.5 if spec.mean == "median" else spec.trim)
     sent = math.fsum(counts[name] for name in senders)
-    return Average(mean, sent and sent / math.fsum(counts.values()), weights, remarks)
+    agreement = _agreement(norm(kinds.weights_of(mean)), spread)
+    return Average(mean, sent and sent / math.fsum(counts.values()), agreement, weights, remarks)
+
+
+def _agreement(mean_length: float, spread: list[tuple[float, float]]) -> float | None:
+    """Where the mean's length lies between that of unrelated updates, 0, and of parallel ones, 1."""
+    total = math.fsum(weight for weight, _ in spread)
+    parts = [weight / total * length for weight, length in spread]
+    unrelated, parallel = math.fsum(part**2 for part in parts), math.fsum(parts) ** 2
+    return (mean_length**2 - unrelated) / (parallel - unrelated) if parallel > unrelated * 1.001 else None

@@ -19,5 +19,5 @@ class CosineScore(Weighting):
 class Reuse(Silence):
     """Equation 8: the global model stands in for a silent device, which is an update of zero."""
 
-    def gain(self, round: int, sent: float) -> float:
+    def gain(self, round: int, sent: float, memory: Memory) -> float:
         return sent

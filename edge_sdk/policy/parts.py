@@ -87,7 +87,7 @@ class Silence:
         """With feedback, given what this turn's upload, if any, did not carry."""
         memory["unsent"] = unsent
 
-    def gain(self, round: int, sent: float) -> float:
+    def gain(self, round: int, sent: float, memory: Memory) -> float:
         """What the mean of the uploads is multiplied by, when they hold this share of the fleet's weight."""
         return 1.0
 
@@ -119,7 +119,7 @@ class Weighting:
         """What sample counts are multiplied by; 1 for devices not named."""
         return {}
 
-    def advice(self, members: Mapping[str, Member]) -> bytes:
+    def advice(self, members: Mapping[str, Member], memory: Memory) -> bytes:
         """What devices are told along with a change."""
         return b""
 

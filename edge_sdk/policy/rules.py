@@ -31,11 +31,7 @@ class PolicyRules:
             memory["advice"] = np.frombuffer(turn.advice, np.uint8)
         elif "advice" in memory:
             turn = replace(turn, advice=memory["advice"].tobytes())
-        try:
-            progress = self._train(turn, data, memory)
-        except Diverged:
-            memory.clear()  # Unsent work that led here would do so again.
-            raise
+        progress = self._train(turn, data, memory)
         verdict = self._policy.trigger(progress, memory)
         payload, unsent = None, progress.update
         if verdict.send:
@@ -61,8 +57,11 @@ class PolicyRules:
             return self._kinds.keeping_variances(_decode(self._up, payload, merge.model), merge.model)
 
         mean = average(merge, decode, self._weighting, self._kinds, memory)
+        if mean.agreement is not None:
+            # The first tells how alike the devices' data are. Near an optimum, every fleet disagrees.
+            memory.setdefault("agreement", np.array(mean.agreement))
         if mean.share:
-            gain, statistics = self._silence.gain(merge.round, mean.share), self._kinds.statistics
+            gain, statistics = self._silence.gain(merge.round, mean.share, memory), self._kinds.statistics
             step = self._silence.accelerate(mean.update * np.float32(gain), merge.round, memory)
             step = server_step(self._setting.spec, step, memory)
             # Statistics are measurements, so no optimiser may carry them further.
@@ -70,7 +69,7 @@ class PolicyRules:
             memory["held"] = step + memory["held"] if "held" in memory else step
         change = advice = b""
         if self._silence.release(merge.round, mean.share, memory) and "held" in memory:
-            advice = self._weighting.advice(merge.members)
+            advice = self._weighting.advice(merge.members, memory)
             room = None if merge.max_bytes is None else merge.max_bytes - len(advice)
             change = self._broadcast(merge, room, memory)
         return Merged(change, advice if change else b"", mean.weights, mean.remarks)
@@ -86,7 +85,14 @@ class PolicyRules:
     def _train(self, turn: Turn, data: LocalData, memory: Memory) -> Progress:
         score = self._weighting.score(turn, data, memory)
         start = self._silence.start(turn, memory)
-        trained, loss = data.train(start, share=self._setting.spec.local_work)
+        share = self._setting.spec.local_work
+        try:
+            trained, loss = data.train(start, share=share)
+        except Diverged:
+            if start is turn.model:
+                raise
+            # Unsent work that leads here would do so in every turn.
+            trained, loss = data.train(turn.model, share=share)
         update = self._silence.pending(trained - turn.model, memory)
         if not (_in_range(update) and math.isfinite(loss) and math.isfinite(score)):
             raise Diverged("training diverged: lower the learning rate")
@@ -124,7 +130,7 @@ def _outcome(payload: bytes | None, verdict: Verdict, progress: Progress) -> Out
 
 
 def _in_range(update: Floats) -> bool:
-    return bool(-_LARGEST_VALUE < update.min() and update.max() < _LARGEST_VALUE)
+    return bool(update.min() > -_LARGEST_VALUE and update.max() < _LARGEST_VALUE)
 
 
 def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:

@@ -23,6 +23,8 @@ _GAIN_UNIT = 64
 _LARGEST_GAIN = 8 * _GAIN_UNIT
 _LARGEST_LEVEL = 2**16
 _SUBSTEPS = 16
+_GAMMA = 0.25
+_FINEST_TENSOR = 4.0
 _DEAD_ZONE = 2 / 3
 """In steps."""
 _LARGEST_STRETCH = 3.0
@@ -37,6 +39,8 @@ class _Block:
     rows: int
     grid: tuple[int, int]
     kind: str
+    fineness: float
+    """Small tensors get finer steps: each of their values matters more, and they cost little."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,15 @@ class Rate:
 class TransformCodec:
     def __init__(self, setting: Setting, rate: Callable[[Occasion], Rate]) -> None:
         self._initial, self._rate, self._size = setting.initial, rate, len(setting.initial)
+        largest = max((each.size for each in setting.layout), default=1)
         self._blocks = [
-            _Block(each.span, (*each.shape, 1)[0], grids.grid_of(each, setting.layout), each.kind)
+            _Block(
+                each.span,
+                (*each.shape, 1)[0],
+                grids.grid_of(each, setting.layout),
+                each.kind,
+                min((largest / each.size) ** _GAMMA, _FINEST_TENSOR),
+            )
             for each in setting.layout
             if each.size
         ]
@@ -70,7 +81,9 @@ class TransformCodec:
         ranked = np.sort(magnitudes)
         energies = np.square(ranked, dtype=np.float64).cumsum()
         rate, energy = self._rate(occasion), float(energies[-1])
-        allowed = rate.loss * sum(dot(update[block.span], update[block.span]) for block in self._weights)
+        allowed = rate.loss * sum(
+            dot(update[block.span], update[block.span]) * block.fineness**2 for block in self._weights
+        )
         kept = min(self._size, max(rate.values, self._size - int(energies.searchsorted(allowed, "right"))))
         finest = max(_FINEST * math.sqrt(energy / self._size), float(ranked[-1]) / _LARGEST_LEVEL, 1e-30)
         edge = finest
@@ -98,9 +111,9 @@ class TransformCodec:
         levels, substep = self._read_levels(reader)
         update = np.empty(self._size, np.float32)
         for block, gain, on_grid in zip(self._weights, gains, transformed, strict=True):
-            values, scale = levels[block.span], substep
+            values, scale = levels[block.span], substep / block.fineness
             if on_grid:
-                values, scale = grids.inverse(values, *block.grid), substep / grids.UNIT**2
+                values, scale = grids.inverse(values, *block.grid), scale / grids.UNIT**2
             else:
                 values = values.reshape(-1, block.rows).T
             part = update[block.span]
@@ -121,10 +134,10 @@ class TransformCodec:
             waves = grids.forward(values.astype(np.float64), *block.grid)
             # At equal energy, the smaller sum of magnitudes is the sparser.
             if np.abs(waves).sum() < np.abs(values).sum(dtype=np.float64):
-                out[block.span] = waves
+                out[block.span] = waves * block.fineness
                 return gain, True
         # Inputs differ in scale more than outputs do, so each input's weights lie together.
-        out[block.span].reshape(-1, block.rows)[:] = values.reshape(block.rows, -1).T
+        out[block.span].reshape(-1, block.rows)[:] = values.reshape(block.rows, -1).T * block.fineness
         return gain, False
 
     def _write_levels(

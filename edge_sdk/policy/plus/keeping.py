@@ -6,7 +6,8 @@ from edge_sdk.basics import Floats
 from edge_sdk.policy.contract import Memory, Setting, Turn
 from edge_sdk.policy.parts import Silence
 from edge_sdk.policy.plus.pace import Pace
-from edge_sdk.policy.vectors import Kinds, cosine, dot
+from edge_sdk.policy.plus.standing import agreement_in
+from edge_sdk.policy.vectors import Kinds, dot
 
 _FEEDBACK = 0.3
 """Of an upload's coding error. Kept whole in the local weights, it hides the gradient that would mend it."""
@@ -14,7 +15,7 @@ _REUSE = 0.15
 """At an exchange, the share of a silent device's weight that goes to the global model."""
 _STEP = 1.5
 _MOMENTUM = 0.4
-_RESTART = -2.0
+_FULL_BOOST = 7
 _GATHERED = 0.25
 _LONGEST_HOLD = 8
 
@@ -24,7 +25,7 @@ class KeepWorking(Silence):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._pace, self._kinds = Pace.of(setting), Kinds(setting.layout)
+        self._kinds = Kinds(setting.layout)
 
     def start(self, turn: Turn, memory: Memory) -> Floats:
         if "unsent" not in memory:
@@ -46,30 +47,31 @@ class KeepWorking(Silence):
         if self.setting.cadence != "sampled":  # By a sampled device's next turn, its work is stale.
             memory.update(unsent=unsent, base=model)
 
-    def gain(self, round: int, sent: float) -> float:
-        return sent / (sent + _REUSE * (1 - sent)) if self._in_step(round) else sent
+    def gain(self, round: int, sent: float, memory: Memory) -> float:
+        return sent / (sent + _REUSE * (1 - sent)) if self._in_step(round, self._pace(memory)) else sent
 
     def accelerate(self, step: Floats, round: int, memory: Memory) -> Floats:
+        pace = self._pace(memory)
         # The last step is a plain mean: it undoes the overshoot in the directions that converge quickly.
-        if not self._in_step(round) or self._pace.is_last(round):
+        if not self._in_step(round, pace) or pace.is_last(round):
             return step
-        if "drive" in memory and cosine(step, memory["drive"]) < _RESTART:
-            memory["drive"] = step
-            return step
-        past = np.float32(_MOMENTUM) * memory.get("drive", np.float32(0))
-        memory["drive"] = np.float32(_STEP) * step + past
+        # A long job has time to converge, and pushing it further would only overfit.
+        boost = pace.boost * min(1.0, _FULL_BOOST / (1 + (round - 1) * pace.exchanges)) ** 2
+        past = np.float32(_MOMENTUM * boost) * memory.get("drive", np.float32(0))
+        memory["drive"] = np.float32(1 + (_STEP - 1) * boost) * step + past
         return memory["drive"]
 
     def release(self, round: int, sent: float, memory: Memory) -> bool:
+        pace = self._pace(memory)
         gathered, merges = memory.get("gathered", np.zeros(2)) + np.array([sent, sent > 0])
-        if self.setting.cadence == "continuous":
-            due = merges >= _LONGEST_HOLD
-        else:
-            due = self._pace.is_exchange(round) and merges > 0
-        release = bool(due or gathered >= _GATHERED or self._pace.is_last(round))
+        due = merges >= (1 if self._in_step(round, pace) else _LONGEST_HOLD)
+        release = bool(due or gathered >= _GATHERED or pace.is_last(round))
         memory["gathered"] = np.zeros(2) if release else np.array([gathered, merges])
         return release
 
-    def _in_step(self, round: int) -> bool:
+    def _pace(self, memory: Memory) -> Pace:
+        return Pace.of(self.setting, agreement_in(memory))
+
+    def _in_step(self, round: int, pace: Pace) -> bool:
         """Whether this merge hears the fleet as a whole, and not whoever happened to send."""
-        return self.setting.cadence != "continuous" and self._pace.is_exchange(round)
+        return self.setting.cadence != "continuous" and pace.is_exchange(round)

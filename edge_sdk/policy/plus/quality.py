@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
-from edge_sdk.policy.contract import LocalData, Member, Memory, Setting, Turn
+from edge_sdk.policy.contract import LocalData, Member, Memory, Turn
 from edge_sdk.policy.parts import Weighting
-from edge_sdk.policy.plus.pace import Pace
-from edge_sdk.policy.plus.standing import Fleet
+from edge_sdk.policy.plus.standing import Fleet, agreement_in
 
 _ROWS = 256
+_REFRESH = 4
+"""Rounds. Scores rise as the model learns, so all devices take theirs in the same rounds."""
 _FEATURES = 32
 _STANDARD_ERRORS = 2.0
 
@@ -26,14 +27,10 @@ class ByQuality(Weighting):
     tolerance = 3.0
     tolerance_opposed = 1.25
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self._pace = Pace.of(setting)
-
     def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
         if self.setting.task == "anomaly":
             return 1.0
-        if "score" not in memory or turn.data_changed or self._pace.is_exchange(turn.round):
+        if "score" not in memory or turn.data_changed or turn.round % _REFRESH == 0:
             outputs, targets = data.predict(turn.model, _ROWS)
             measure = label_quality if self.setting.task == "classify" else target_quality
             memory["score"] = np.array(measure(outputs, targets) if len(outputs) else 1.0)
@@ -43,8 +40,8 @@ class ByQuality(Weighting):
         fleet = Fleet.of(members)
         return {name: trust for name, each in members.items() if (trust := fleet.trust(each.score)) < 1}
 
-    def advice(self, members: Mapping[str, Member]) -> bytes:
-        return bytes(Fleet.of(members))
+    def advice(self, members: Mapping[str, Member], memory: Memory) -> bytes:
+        return bytes(Fleet.of(members, agreement_in(memory)))
 
 
 def label_quality(outputs: Floats, labels: NDArray[Any]) -> float:

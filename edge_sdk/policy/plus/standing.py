@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
-from edge_sdk.policy.contract import Member
+from edge_sdk.policy.contract import Member, Memory
 
+FULL_AGREEMENT = 255
 _POOR, _SOUND = 0.4, 0.75
 """Scores, as shares of the fleet's median, at which a device stops counting and counts in full."""
 _STEPS_AN_OCTAVE = 16
@@ -18,28 +19,38 @@ def resources(cpu: float, bandwidth: float) -> float:
     return min(255.0, -_STEPS_AN_OCTAVE * math.log2(max((_share(cpu) + 2 * _share(bandwidth)) / 3, 1e-9)))
 
 
+def agreement_in(memory: Memory) -> int:
+    """What the aggregator has measured, as the byte that devices are told."""
+    return int(FULL_AGREEMENT * _share(float(memory.get("agreement", 1))))
+
+
 @dataclass(frozen=True)
 class Fleet:
-    """Four bytes of advice: the size, the median score, and the resources that part the fleet into thirds."""
+    """The advice, a byte each. `strong` and `weak` are the resources that part the fleet into thirds."""
 
     size: int
+    agreement: int
     score: int
     strong: int
     weak: int
 
     @classmethod
-    def of(cls, members: Mapping[str, Member]) -> "Fleet":
+    def of(cls, members: Mapping[str, Member], agreement: int = FULL_AGREEMENT) -> "Fleet":
         present = [each for each in members.values() if each.samples > 0] or [Member(1, 1.0)]
         ranked = sorted(resources(each.cpu, each.bandwidth) for each in present)
         third = (len(ranked) - 1) // 3
         score = statistics.median_low(_share(each.score) for each in present)
         return cls(
-            min(len(present), 255), int(255 * score), math.ceil(ranked[third]), math.floor(ranked[-1 - third])
+            min(len(present), 255),
+            agreement,
+            int(255 * score),
+            math.ceil(ranked[third]),
+            math.floor(ranked[-1 - third]),
         )
 
     @classmethod
     def told(cls, advice: bytes) -> "Fleet | None":
-        return cls(*advice) if len(advice) == 4 and advice[0] else None
+        return cls(*advice) if len(advice) == 5 and advice[0] else None
 
     def __bytes__(self) -> bytes:
         return bytes(astuple(self))

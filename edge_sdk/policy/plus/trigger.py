@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_sdk.policy.contract import Memory, Reason
 from edge_sdk.policy.parts import Progress, Verdict
-from edge_sdk.policy.plus.pace import Pace
+from edge_sdk.policy.plus.pace import Pace, ramp
 from edge_sdk.policy.plus.standing import Fleet
 from edge_sdk.policy.vectors import Kinds, norm
 
@@ -17,7 +17,9 @@ _BETWEEN_EXCHANGES = 10.0
 
 
 def built_up(progress: Progress, memory: Memory) -> Verdict:
-    turn, pace, kinds = progress.turn, Pace.of(progress.setting), Kinds(progress.setting.layout)
+    turn, kinds = progress.turn, Kinds(progress.setting.layout)
+    fleet = Fleet.told(turn.advice)
+    pace = Pace.of(progress.setting, fleet.agreement if fleet else 0)
     last_loss = float(memory.get("loss", 0))
     memory["loss"] = np.array(progress.loss)
     exchange = pace.is_exchange(turn.round)
@@ -33,10 +35,11 @@ def built_up(progress: Progress, memory: Memory) -> Verdict:
     if turn.data_changed and 0 < _SURPRISE * last_loss < progress.loss:
         memory["surprised"] = np.array(True)
 
-    trust, strength = 1.0, 1.0
-    if fleet := Fleet.told(turn.advice):
-        trust, strength = fleet.trust(progress.score), fleet.strength(turn.cpu, turn.bandwidth)
-    patience = pace.patience * float(np.interp(strength, (0, 0.5, 1), _PATIENCE))
+    trust, patience = 1.0, 0.0
+    if fleet:
+        trust = fleet.trust(progress.score)
+        wanted = ramp(fleet.strength(turn.cpu, turn.bandwidth), (0, 0.5, 1), _PATIENCE)
+        patience = wanted * pace.patience(turn.round, fleet.size)
     threshold = (patience / max(passed, 1) if exchange else patience + _BETWEEN_EXCHANGES) / max(trust, 0.01)
 
     def verdict(send: bool, reason: Reason) -> Verdict:

@@ -44,9 +44,9 @@ def test_no_24_hours_pass_the_budget_even_with_restarts(make_bench, policy, mode
     bench = make_bench(2, settings, policy=policy, daily_bytes=limit, rounds=10_000)
     bench.run_to_round(1)
     bench.log.clear()  # the set-up is outside the budget
-    for hour in range(5, 60, 5):
+    for hour in range(8, 90, 8):
         bench.run_until(lambda hour=hour: bench.now > hour * 3600)
-        bench.start_aggregator() if hour % 10 else bench.start_device("d0")
+        bench.start_aggregator() if hour % 16 else bench.start_device("d0")
     paid = [(when, budget.cost(*message[:2])) for when, message in bench.log if "d1" not in message.topic]
     times, totals = np.array([when for when, _ in paid]), np.cumsum([size for _, size in paid])
     before = np.append(0, totals)[np.searchsorted(times, times - budget.DAY_S)]

@@ -96,7 +96,20 @@ def test_building_again_extends_a_finished_job_but_cannot_change_its_model(make_
     fleet.server()
     fleet.devices()
     fleet.finish()
-    build = ["build", "--data", fleet.folder / "test.npz", "--out", fleet.home.path, "--rounds", 4]
+    rows = fleet.folder / "test.npz"
+    build = [
+        "build",
+        "--data",
+        rows,
+        "--test",
+        rows,
+        "--policy",
+        "fedavg",
+        "--out",
+        fleet.home.path,
+        "--rounds",
+        4,
+    ]
     assert "cannot change" in run_fedrhb(*build, "--model", "mlp", check=False).stderr
     run_fedrhb(*build, "--model", "logistic")
     fleet.server()

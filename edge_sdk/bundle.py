@@ -28,7 +28,14 @@ class Bundle(msgspec.Struct, frozen=True):
             cadence = "continuous"
         model = self.model
         return Setting(
-            job.policy, model.layout, model.initial, self.schema.task, job.seed, job.rounds, cadence
+            job.policy,
+            model.layout,
+            model.initial,
+            self.schema.task,
+            job.seed,
+            job.rounds,
+            cadence,
+            adaptive=model.train.optimizer == "adam",
         )
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats, generator
-from edge_sdk.data.anomaly import Calibration, calibrate, thinned
+from edge_sdk.data.anomaly import Calibration, calibrate
 from edge_sdk.data.base import Source, unknown_categories
 from edge_sdk.data.card import CARD_KEY, Card
 from edge_sdk.data.examples import Encoder, Examples
@@ -128,8 +128,8 @@ class Predictor:
         examples = _source(normal).split(self.schema, self._statistics).train
         if len(examples) < 10:
             raise FedrhbError(f"a threshold needs at least 10 normal examples, and there are {len(examples)}")
-        self._normal, self._statistics = thinned(examples), examples.encoder.statistics
-        self.calibration = calibrate(self._model.answers(self._normal), self.schema.spec.margin)
+        self._normal, self._statistics = examples, examples.encoder.statistics
+        self.calibration = calibrate(examples, self._model.answers)
 
     def fine_tune(self, data: Data, rounds: int = 5) -> tuple[float, float]:
         """Train further on local rows, in memory only. Returns the loss on held-out rows before and after.
@@ -159,7 +159,7 @@ class Predictor:
             if (now := loss(weights)) < best:
                 best, model.weights = now, weights
         if self._normal is not None:
-            self.calibration = calibrate(model.answers(self._normal), spec.margin)
+            self.calibration = calibrate(self._normal, model.answers)
         return before, best
 
     def predict(self, data: Data) -> Predictions:

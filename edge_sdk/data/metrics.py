@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats, Task
-from edge_sdk.data.anomaly import Calibration, calibrate, thinned
+from edge_sdk.data.anomaly import Calibration, calibrate
 from edge_sdk.data.base import Source
 from edge_sdk.data.examples import Split
 from edge_sdk.data.outputs import Infer, answers, log_softmax
@@ -45,7 +45,7 @@ def assess(schema: Schema, statistics: Statistics, split: Split, infer: Infer) -
         return Tally()
     calibration = None
     if schema.task == "anomaly" and len(split.train):
-        calibration = calibrate(answers(thinned(split.train), infer), schema.spec.margin)
+        calibration = calibrate(split.train, lambda examples: answers(examples, infer))
     return tally_of(schema, answers(split.held_out, infer), split.held_out.truth, calibration)
 
 

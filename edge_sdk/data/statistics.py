@@ -80,7 +80,7 @@ def moments(values: NDArray[Any], chosen: Mask, *, image: bool = False) -> Momen
     """Taken in blocks, so that no float copy of the whole is made."""
     columns = values.shape[1 if image else -1]
     count, mean, squares = np.zeros((3, columns))
-    step = max(1, 2**17 // max(1, math.prod(values.shape[1:])))
+    step = max(1, 2**15 // max(1, math.prod(values.shape[1:])))
     for at in range(0, len(values) if columns else 0, step):
         block = np.moveaxis(values[at : at + step][chosen[at : at + step]], 1 if image else -1, 0)
         block = np.array(block, np.float64, order="C").reshape(columns, -1)

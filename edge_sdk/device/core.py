@@ -16,7 +16,7 @@ from edge_sdk.basics import Floats
 from edge_sdk.bundle import is_sampled
 from edge_sdk.device.channel import Channel
 from edge_sdk.device.learner import Learner
-from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Saved
+from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Progress, Saved
 from edge_sdk.device.workshop import Kit, Workshop
 from edge_sdk.enrolment import Identity
 from edge_sdk.errors import Refusal
@@ -82,7 +82,7 @@ class DeviceCore:
         self._hello: Hello | None = None
         self._hello_due = self._shared_sums = False
         self._serial_at_hello = self._unanswered = 0
-        self._last_poll = (0, 0)
+        self._polls: dict[bytes, int] = {}
         self._retry_at = self._heartbeat_at = math.inf
         self._started_at = math.inf
         self._train_at: float | None = None
@@ -135,8 +135,9 @@ class DeviceCore:
                     self._on_ack(ack)
                 case Welcome() as welcome:
                     self._on_welcome(welcome)
-                case Poll(start, number) if (start, number) > self._last_poll:
-                    self._last_poll, self._hello_due = (start, number), True
+                case Poll(start, number) if number > self._polls.get(start, 0):
+                    self._polls = dict([*self._polls.items()][-15:]) | {start: number}
+                    self._hello_due = True
                 case SignedBundle() as bundle:
                     self._on_bundle(bundle)
                 case Briefing() as briefing:
@@ -284,6 +285,9 @@ class DeviceCore:
                 progress.hellos, self._hello_due = welcome.hello, True
             return
         self._hello, self.welcomed = None, True
+        if self.kit and hello.briefed and welcome.round < max(hello.round, 1):
+            self._start_over(self.kit)
+            return
         self._shared_sums = hello.sums is not None
         self._bundle_is_current = self.kit is not None and welcome.bundle == self.kit.id
         self._latest_round = max(self._latest_round, welcome.round)
@@ -294,6 +298,15 @@ class DeviceCore:
             if report and seen < report.serial <= self._serial_at_hello:
                 self.channel.send(report, again=True)
         self.done = self.finished and self._bundle_is_current and hello.round == progress.round
+
+    def _start_over(self, kit: Kit) -> None:
+        """The aggregator was restored from a backup, so what this device holds never happened."""
+        self.learner.log.warning("the aggregator has gone back to an earlier round; following it")
+        self.progress = Progress(
+            self.progress.owner, 1, hellos=self.progress.hellos, serial=self.progress.serial
+        )
+        self.model, self.briefing, self.learner.memory = kit.setting.initial, None, {}
+        self._latest_round, self._hello_due, self._unsaved = 0, True, True
 
     def _on_ack(self, ack: Ack) -> None:
         outbox = self.progress.outbox

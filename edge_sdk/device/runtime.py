@@ -11,6 +11,7 @@ import msgspec
 from numpy.typing import ArrayLike
 
 from edge_sdk.arrays import digest
+from edge_sdk.data.paths import find_files
 from edge_sdk.data.source import Readings, Source, array_source, open_source
 from edge_sdk.device.core import DeviceCore
 from edge_sdk.device.gauge import Gauge
@@ -76,6 +77,7 @@ class Device:
         elif data is not None:
             files = [data] if isinstance(data, str | PathLike) else data
             self._files = [str(Path(file).expanduser().absolute()) for file in files]
+            find_files(self._files)  # a mistyped path should not wait for the bundle to be noticed
             self._source = open_source(self._files)
         else:
             self._source = Readings(self._folder / READINGS)

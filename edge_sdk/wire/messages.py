@@ -110,7 +110,8 @@ class Ack(Message, frozen=True, tag=5):
 class Poll(Message, frozen=True, tag=6):
     """Asks for a hello."""
 
-    start: Number
+    start: Short
+    """Random for each start of the aggregator."""
     number: Number
 
 

@@ -42,7 +42,6 @@ class Aggregator:
         self._courses, self._briefings = store.by_name("facts", Course), store.by_name("facts", Briefing)
         self._sums = store.by_name("sums", Sums)
         course = self.course = self._courses.get("course") or Course()
-        course.starts += 1
         self._clock_at_start = course.clock
         policy = folder.job.policy.name
         rules = rules_for(self.bundle.setting, load_policy(policy) if is_outside(policy) else None)

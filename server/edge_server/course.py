@@ -8,7 +8,6 @@ _MOST_CAUSES = 40
 
 
 class Course(msgspec.Struct):
-    starts: int = 0
     clock: float = 0.0
     """Seconds of running time, over all starts."""
     round: int = 0

@@ -20,7 +20,8 @@ from edge_server.roster import Member, Roster
 
 _LETTERS_UP_TO_DEVICES, _LETTERS_UP_TO_BYTES = 200, 8_192
 """Within these, news goes to each device under its own key, which spares it the 64-byte signature."""
-_PARCELS_KEPT = 16
+_PARCELS_KEPT, _PARCEL_BYTES_KEPT = 4, 2**22
+"""Older parcels stay for slow devices to pull, until both are passed."""
 _ASSEMBLY_BYTES = 2**30
 
 
@@ -182,10 +183,13 @@ class Post:
     def _keep(self, parcel: Parcel) -> None:
         if parcel.count == 1:
             return
+        if parcel.name in self._parcels:
+            self._parcels.move_to_end(parcel.name)
+            return
         self._parcels[parcel.name] = parcel
-        self._parcels.move_to_end(parcel.name)
-        if len(self._parcels) > _PARCELS_KEPT:
-            self._parcels.popitem(last=False)
+        kept = sum(len(each.content) for each in self._parcels.values())
+        while len(self._parcels) > _PARCELS_KEPT and kept > _PARCEL_BYTES_KEPT:
+            kept -= len(self._parcels.popitem(last=False)[1].content)
 
     def _deliver(self, member: Member, contents: list[bytes], *, setup: bool, paid: bool = False) -> None:
         topic, key = self.topics.down(member.name), self._peer(member).key

@@ -1,6 +1,7 @@
 """What the aggregator does with each message from a device."""
 
 import logging
+import os
 from collections.abc import Callable
 
 from edge_sdk.bundle import Bundle, bundle_id
@@ -47,7 +48,7 @@ class Reception:
         self._bundle_id, self._bundle_parcel = bundle_id(content), post.parcel(signed, setup=True)
         self.briefing: Parcel | None = None
         self._last_catch_up: tuple[tuple[int, int], Parcel] | None = None
-        self._polls = 0
+        self._start, self._polls = os.urandom(4), 0
 
     def receive(self, topic: str, frame: bytes, changed: Callable[[Member], None]) -> None:
         member = None
@@ -62,12 +63,14 @@ class Reception:
                     member.online, member.link = False, b""
         except Refusal as refusal:
             self._refuse(member.name if member else ascii(topic[:200]), str(refusal))
+            if member and str(refusal) != REPEAT:
+                member.error = str(refusal)[:200]
         if member:
             changed(member)
 
     def next_poll(self) -> Poll:
         self._polls += 1
-        return Poll(self._course.starts, self._polls)
+        return Poll(self._start, self._polls)
 
     def _refuse(self, sender: str, cause: str) -> None:
         count = self._course.count_refusal(cause)

@@ -40,9 +40,12 @@ class Bench(ExitStack):
         for name in self.identities:
             self.start_device(name)
 
-    def start_aggregator(self):
-        """Whatever the one before had not committed is lost."""
+    def stop_aggregator(self):
+        """Whatever it had not committed is lost."""
         self._server.close()
+
+    def start_aggregator(self):
+        self.stop_aggregator()
         test = array_source(**blobs(200, 99)) if self._test_set else None
         self.aggregator = Aggregator(self.home, self._server.enter_context(self.home.store()), None, test)
         self._started_at = self.now

@@ -92,6 +92,20 @@ def test_a_device_that_reboots_in_the_last_round_still_gets_the_final_model(make
     assert bench.now < 120
 
 
+def test_devices_follow_an_aggregator_that_was_restored_from_a_backup(make_bench):
+    bench = make_bench(rounds=9)
+    bench.run_to_round(3)
+    bench.stop_aggregator()
+    backup = (bench.home.path / "state.db").read_bytes()
+    bench.start_aggregator()
+    bench.run_to_round(7)
+    bench.stop_aggregator()
+    (bench.home.path / "state.db").write_bytes(backup)
+    bench.start_aggregator()
+    assert bench.aggregator.course.round == 3
+    assert bench.finish().uploads == 27
+
+
 def test_sampling_trains_a_share_of_the_fleet(make_bench):
     result = make_bench(10, {"fleet.sample": 0.3}, rounds=20).finish()
     assert 40 <= result.uploads <= 80

@@ -7,6 +7,7 @@ unpacked into a scratch folder; nothing is installed on the host.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,10 @@ from rig.mosquitto import Mosquitto  # noqa: E402
 
 # Every glibc up to that of Raspberry Pi OS 12.
 PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{minor}_aarch64" for minor in range(17, 37))]
+PI_4_CORE = (
+    "processor\t: {}\nFeatures\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\n"
+    "CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd08\nCPU revision\t: 3\n\n"
+)
 JOBS = [
     ("cnn", "rhb+", (1, 28, 28)),
     ("mlp", "rhb+", (784,)),
@@ -61,6 +66,9 @@ def unpack_python(folder: Path) -> Path:
     output_of(*apt, "--download-only", "--no-install-recommends", "install", "python3", "libstdc++6")
     for package in folder.glob("archives/*.deb"):
         output_of("dpkg-deb", "-x", package, folder / "root")
+    # qemu would show the host's, and onnxruntime crashes on finding no ARM processor there.
+    (folder / "root/proc").mkdir(exist_ok=True)
+    (folder / "root/proc/cpuinfo").write_text("".join(map(PI_4_CORE.format, range(os.cpu_count() or 1))))
     return folder / "root"
 
 
@@ -80,16 +88,14 @@ def run_job(folder: Path, python: list[str], model: str, policy: str, shape: tup
         result = fleet.finish(timeout=1800)
     repairs = fleet.processes["d0"].stderr.count("differs")
     print(
-        f"{model}, {policy}: {result['fleet']['d0']['uploads']} uploads from ARM, {repairs} digest mismatches on "
-        f"the way; all end with {result['model_sha256'][:12]}, accuracy {result['metrics']['accuracy']:.2f}",
+        f"{model}, {policy}: {result['fleet']['d0']['uploads']} uploads from ARM, {repairs} mismatches on the way; "
+        f"all end with {result['model_sha256'][:12]}, accuracy {result['metrics']['accuracy']:.2f}",
         flush=True,
     )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu", default="cortex-a72", help="for qemu (default: the Raspberry Pi 4's)")
-    arguments = parser.parse_args()
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", scratch, PROJECT)
@@ -97,7 +103,7 @@ def main() -> None:
             install(next(scratch.glob("*.whl")), version, scratch / version)
         root = unpack_python(scratch / "debian")
         qemu, python = (
-            ["qemu-aarch64-static", "-cpu", arguments.cpu, "-L", str(root)],
+            ["qemu-aarch64-static", "-cpu", "cortex-a72", "-L", str(root)],
             root / "usr/bin/python3",
         )
         version = output_of(*qemu, python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")

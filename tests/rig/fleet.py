@@ -115,8 +115,13 @@ class Fleet:
     def finish(self, *names, timeout=90):
         """The result, once the aggregator and these devices (by default, all) have ended with one model."""
         server, devices = self.processes["server"], [self.processes[name] for name in names or self.names]
-        self.until(lambda: not any(process.running for process in (server, *devices)), timeout)
-        assert [process.wait() for process in (server, *devices)] == [0] * (1 + len(devices)), self.logs()
+
+        def all_ended():
+            codes = [process.popen.poll() for process in (server, *devices)]
+            assert not any(codes), f"exit codes {codes}\n{self.logs()}"
+            return None not in codes
+
+        self.until(all_ended, timeout)
         assert "Traceback" not in self.logs(None), self.logs(None)
         result = json.loads(server.stdout)
         assert all(result["model_sha256"] in device.stdout for device in devices), self.logs()

@@ -9,6 +9,8 @@ from edge_sdk.model.spec import TrainSpec
 
 _SQUARES_DECAY = 0.999
 _EPSILON = 1e-8
+_NEGLIGIBLE = 1e-20
+_FLUSH_EVERY = 128
 
 
 class Optimizer:
@@ -41,6 +43,10 @@ class Optimizer:
             weights *= 1 - self._lr * spec.weight_decay
         direction = change
         if spec.optimizer != "sgd":
+            self._steps += 1
+            if self._steps % _FLUSH_EVERY == 0:
+                # An idle weight's velocity would decay into subnormal numbers, which are slow, and stay.
+                self._velocity[np.abs(self._velocity) < _NEGLIGIBLE] = 0
             self._velocity *= self._momentum
             self._velocity += change
             direction = self._adapted(change) if spec.optimizer == "adam" else self._velocity
@@ -48,7 +54,6 @@ class Optimizer:
 
     def _adapted(self, change: Floats) -> Floats:
         # Both moments are kept as plain decayed sums; their scales fold into two scalars.
-        self._steps += 1
         momentum = self._spec.momentum
         first = (1 - momentum) / (1 - momentum**self._steps)
         second = math.sqrt((1 - _SQUARES_DECAY) / (1 - _SQUARES_DECAY**self._steps))

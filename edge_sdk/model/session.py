@@ -22,12 +22,17 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     return options
 
 
-def open_session(graph: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
-    """Raises Refusal for a graph that is damaged or reaches outside itself."""
+def open_session(graph: bytes, threads: int = 1, *, planned: bool = False) -> onnxruntime.InferenceSession:
+    """Raises Refusal for a graph that is damaged or reaches outside itself.
+
+    Planned memory saves a little time on each operator, and doubles the memory that activations take.
+    """
     screen(graph)
+    options = session_options(threads)
+    options.enable_mem_pattern = planned
     try:
         return onnxruntime.InferenceSession(
-            graph, session_options(threads), providers=["CPUExecutionProvider"], enable_fallback=False
+            graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # the runtime's errors share no other base
         raise Refusal(f"onnxruntime {onnxruntime.__version__} cannot load the model: {error}") from error

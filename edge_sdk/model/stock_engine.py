@@ -10,6 +10,7 @@ from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.session import open_session
 
+_SMALL_ACTIVATIONS = 64
 _COPIED_BYTES = 32_768
 """Up to here, copying a batch into memory that is already bound costs less than binding it."""
 
@@ -18,7 +19,8 @@ class StockEngine:
     """The graph reads and writes views of the flat vectors, so a step copies no weights."""
 
     def __init__(self, model: CompiledModel, weights: Floats, gradient: Floats, threads: int) -> None:
-        self._session = open_session(model.training_graph + model.shared_constants, threads)
+        small = model.inference_batch >= _SMALL_ACTIVATIONS
+        self._session = open_session(model.training_graph + model.shared_constants, threads, planned=small)
         self._inputs = {port.name for port in self._session.get_inputs()}
         self._binding = self._session.io_binding()
         self._loss = np.zeros((), np.float32)

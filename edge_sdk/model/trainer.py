@@ -22,13 +22,14 @@ from edge_sdk.model.session import open_session
 from edge_sdk.model.stock_engine import StockEngine
 
 Batch = Mapping[str, NDArray[Any]]
-_VALUES_TAKEN_AT_ONCE = 65_536
+_VALUES_TAKEN_AT_ONCE = 131_072
 _log = logging.getLogger(__name__)
 
 
 class Engine(Protocol):
     def run(self, batch: Batch) -> float:
-        """The loss. Reads the flat weights and fills the flat gradient that the engine was given."""
+        """The loss. Reads the flat weights and fills the flat gradient that the engine was given.
+        An input that `batch` leaves out keeps its last value."""
 
 
 class Trainer:
@@ -73,6 +74,7 @@ class Trainer:
                     batch["noise"] = rng.random((noise, len(x)), np.float32)
                 total += engine.run(batch) * len(x)
                 seen += len(x)
+                batch = {}
                 if not math.isfinite(total):
                     break
                 optimizer.step()

@@ -54,7 +54,8 @@ class TrainingEngine:
             raise FedrhbError(
                 f"onnxruntime-training cannot train this model, so build it for the default engine: {error}"
             ) from error
-        self._gradient, self._views = gradient, views
+        self._gradient = gradient
+        self._feed: dict[str, NDArray[Any]] = dict(views)
         self._witness: StockEngine | None = StockEngine(model, weights, gradient, threads)
         self._inputs = self._module.input_names()
         self._parameters = [(state.parameters[name], views[name], tensors[name].span) for name in learning]
@@ -78,8 +79,8 @@ class TrainingEngine:
         for parameter, view, _ in self._parameters:
             parameter.data = view
         self._module.lazy_reset_grad()
-        feed = {**batch, **self._views}
-        results = self._module(*(feed[name] for name in self._inputs))
+        self._feed.update(batch)
+        results = self._module(*(self._feed[name] for name in self._inputs))
         loss, *statistics = results if isinstance(results, tuple) else [results]
         self._gradient[:] = 0
         for parameter, _, span in self._parameters:

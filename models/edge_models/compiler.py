@@ -89,7 +89,8 @@ def compile_objective(objective: Objective, name: str, plain: bool = False) -> C
     results = forward(traced, context)
     if not results["loss"].learns:
         raise FedrhbError(
-            "the model has nothing to train: no gradient reaches a weight. A custom autograd function passes none"
+            "the model has nothing to train: no gradient reaches a weight. "
+            "A custom autograd function passes none"
         )
     results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
     training = write_model([ports["x"]], results)

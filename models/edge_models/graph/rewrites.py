@@ -8,6 +8,7 @@ from edge_models.graph import functions, ops
 from edge_models.graph.value import FLOAT, USUAL_BATCH, Unsupported, Value, split_batch, varies
 
 _SMALL = 256
+_NARROW = 16
 Rewrites = Mapping[str, Callable[[Value], Value | None]]
 
 
@@ -54,7 +55,7 @@ def _without_kept_axes(value: Value) -> Value | None:
     x = total.inputs[0]
     if tuple(size for axis, size in enumerate(x.shape) if axis not in axes) != value.shape:
         return None
-    if x.rank == 2 and axes.tolist() == [0]:
+    if x.rank == 2 and axes.tolist() == [0] and x.shape[1] > _NARROW:
         return ops.node("MatMul", [ops.full(x.shape[:1], 1), x], value.shape)
     return ops.node("ReduceSum", total.inputs, value.shape, keepdims=0)
 

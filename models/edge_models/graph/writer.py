@@ -29,6 +29,7 @@ def write_model(
     writer = _Writer(graph, rewrites)
     writer.write(values, graph)
     _name_outputs(graph, {name: writer.names[value] for name, value in outputs.items()})
+    _prune(graph, outputs)
     ports = dict.fromkeys([*inputs, *(value for value in values if value.op == "input")])
     graph.input.extend(_port(value.attributes["name"], value) for value in ports)
     graph.output.extend(_port(name, value) for name, value in outputs.items())
@@ -95,16 +96,33 @@ class _Writer:
 
 def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, str]) -> None:
     computed = {name for node in graph.node for name in node.output}
-    bodies = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
     renamed: dict[str, str] = {}
     for name, inner in outputs.items():
         if inner in computed and inner not in renamed:
             renamed[inner] = name
         else:
             graph.node.append(helper.make_node("Identity", [inner], [name], name))
-    for node in (node for scope in [graph, *bodies] for node in scope.node):
+    for node in (inner for outer in graph.node for inner in [outer, *_body_nodes(outer)]):
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]
+
+
+def _prune(graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
+    """A rewrite leaves behind what only the old spelling used, and the runtime would still run it."""
+    used = set(outputs)
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        if used.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            used.update(name for inner in [node, *_body_nodes(node)] for name in inner.input)
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
+
+
+def _body_nodes(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [inner for attribute in node.attribute for inner in attribute.g.node]
 
 
 def _port(name: str, value: Value) -> onnx.ValueInfoProto:

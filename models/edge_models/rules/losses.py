@@ -1,12 +1,17 @@
 """Rules for losses."""
 
+from typing import Any
+
 from edge_models.graph import functions as fn
 from edge_models.graph import ops
 from edge_models.graph.ops import add, div, mul, sub
-from edge_models.graph.value import FLOAT, Value
+from edge_models.graph.value import FLOAT, INT, Value
 from edge_models.rules.table import Context, rule
 
 _NONE, _MEAN = 0, 1
+_USUAL = (_MEAN, -100, 0.0)
+"""Torch's default reduction, ignored class and label smoothing."""
+_FEW_CLASSES = 64
 
 
 def _reduced(losses: Value, reduction: int) -> Value:
@@ -74,4 +79,13 @@ def _likelihood(
     )
 
 
-rule("cross_entropy_loss")(lambda c, x, *options: _likelihood(c, fn.log_softmax(x, 1), *options))
+@rule("cross_entropy_loss")
+def _cross_entropy(c: Context, x: Value, y: Value, weight: Value | None, *options: Any) -> Value:
+    logs, classes = fn.log_softmax(x, 1), x.shape[1]
+    if not (y.op == "input" and y.dtype == INT and weight and classes <= _FEW_CLASSES and options == _USUAL):
+        return _likelihood(c, logs, y, weight, *options)
+    # The default loss is half the operators of a small model, so it has a shorter spelling.
+    signs = mul(ops.mask("Equal", ops.unsqueeze(ops.arange(classes), 1), ops.arange(classes)), -1)
+    targets = ops.take(mul(signs, weight), 0, y)
+    targets = div(targets, ops.node("ReduceL1", [targets], (), keepdims=0))
+    return ops.reshape(ops.total(mul(targets, logs), [0, 1]), ())

@@ -23,7 +23,7 @@ from edge_sdk.model.stock_engine import StockEngine
 
 Batch = Mapping[str, NDArray[Any]]
 _VALUES_TAKEN_AT_ONCE = 131_072
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("fedrhb.device")
 
 
 class Engine(Protocol):

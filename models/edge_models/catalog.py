@@ -15,20 +15,22 @@ _DATA = {1: "table rows", 2: "time series windows", 3: "images"}
 class Entry(NamedTuple):
     ranks: tuple[int, ...]
     """Of the samples that it takes."""
+    chosen_for: tuple[int, ...] = ()
+    """The ranks for which "auto" means this one."""
     reconstructs: bool = False
 
 
-# In order of preference: "auto" takes the first that fits.
 BUILT_IN = {
-    "cnn": Entry((3,)),
-    "cnn1d": Entry((2,)),
-    "mlp": Entry((1, 2, 3)),
+    "mlp": Entry((1, 2, 3), chosen_for=(1,)),
     "logistic": Entry((1, 2, 3)),
+    "cnn": Entry((3,), chosen_for=(3,)),
+    "cnn1d": Entry((2,), chosen_for=(2,)),
     "gru": Entry((2,)),
     "lstm": Entry((2,)),
     "transformer": Entry((2,)),
-    "conv-autoencoder": Entry((2, 3), reconstructs=True),
-    "autoencoder": Entry((1, 2, 3), reconstructs=True),
+    # On time series, a convolutional one copies a shift in level through, and so misses it.
+    "autoencoder": Entry((1, 2, 3), chosen_for=(1, 2), reconstructs=True),
+    "conv-autoencoder": Entry((2, 3), chosen_for=(3,), reconstructs=True),
 }
 
 
@@ -46,7 +48,7 @@ def choose(name: str, task: Task, input_shape: tuple[int, ...]) -> str:
         n for n, entry in BUILT_IN.items() if rank in entry.ranks and entry.reconstructs == reconstructs
     ]
     if name == "auto" and fitting:
-        return fitting[0]
+        return next(each for each in fitting if rank in BUILT_IN[each].chosen_for)
     if name not in fitting:
         data = _DATA.get(rank, f"samples of shape {input_shape}")
         choices = ", ".join([*fitting, "FILE.py:FACTORY"])

@@ -22,7 +22,8 @@ def test_cnn_is_the_papers():
         ("regress", (2, 1), "cnn1d"),
         ("classify", (1, 2, 2), "cnn"),
         ("anomaly", (1,), "autoencoder"),
-        ("anomaly", (2, 1), "conv-autoencoder"),
+        ("anomaly", (2, 1), "autoencoder"),
+        ("anomaly", (1, 2, 2), "conv-autoencoder"),
     ],
 )
 def test_auto_fits_even_the_smallest_data(task, shape, name):

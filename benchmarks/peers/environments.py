@@ -59,4 +59,6 @@ def ort_training() -> Path:
     project = tomllib.loads((HOME.parent / "pyproject.toml").read_text())["project"]
     device = [each for each in project["dependencies"] if not each.startswith("onnxruntime")]
     package = "onnxruntime-training-cpu==1.19.2", "onnx==1.17.0"
-    return python_with("ort-training", *package, *device, "pytest", "safetensors", share_torch=True)
+    return python_with(
+        "ort-training", *package, *device, "pytest", "pytest-timeout", "safetensors", share_torch=True
+    )

@@ -356,7 +356,7 @@ class DeviceCore:
                 except Refusal:
                     self._trusts_model, self._hello_due = False, True
                     raise
-                progress.round, progress.advice = step.round, step.advice
+                progress.round, progress.advice = step.round, step.advice or progress.advice
                 self._on_new_model()
         self._hello_due |= self._behind and not was_behind and self._hello is None
 

@@ -72,7 +72,7 @@ class Lineage:
             self.model, course.version = model, course.round
             self._versions[course.version] = weights_to_bytes(model)
             self._versions.remove_below(self._versions.sorted_keys()[-self._keep :][0])
-        course.round, course.advice = course.round + 1, advice
+        course.round, course.advice = course.round + 1, advice or course.advice
 
 
 def _size(step: Step) -> int:

@@ -66,7 +66,7 @@ class Merger:
         course, members = self._course, self._roster.members
         names = sorted({*counted, *self.pending})
         if not names:
-            return Release(model, b"", course.advice)
+            return Release(model, b"", b"")
         merge = Merge(
             round=course.round,
             model=model,

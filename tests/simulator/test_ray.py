@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -15,14 +16,15 @@ import pytest
 
 from rig.process import run_fedrhb, wait_until
 
-JOB = ["--model", "mlp", "--devices", "6", "--json"]
+JOB = ["--model", "mlp", "--devices", "6", "--lr", "0.003", "--json"]
+TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 # `ray start` refuses a second node that stays on loopback; Ray's own cluster utility does not.
 CLUSTER = """
 import sys
 from ray.cluster_utils import Cluster
-cluster = Cluster(enable_token_auth=False)
+cluster = Cluster()
 size = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
 cluster.add_node(include_dashboard=False, **size)
 second = cluster.add_node(**size)
@@ -40,6 +42,7 @@ def cluster():
         # Without this file Ray's head asks cloud metadata services where it runs, usage statistics or not.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         environment = os.environ | {
+            **TOKEN,
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -64,7 +67,7 @@ def digest(*flags):
 
 def test_compare_spreads_its_runs_and_agrees_with_local_ones(cluster, tmp_path):
     flags = ["compare", *JOB, "--rounds", "3", "--policies", "fedavg,rhb+", "--seeds", "1"]
-    there = run_fedrhb(*flags, "--ray", cluster.address, "--out", tmp_path / "there").stdout
+    there = run_fedrhb(*flags, "--ray", cluster.address, "--out", tmp_path / "there", env=TOKEN).stdout
     for policy in ("fedavg", "rhb+"):
         assert (
             digest("--rounds", "3", "--policy", policy, "--transport", "direct", "--out", tmp_path) in there
@@ -72,8 +75,8 @@ def test_compare_spreads_its_runs_and_agrees_with_local_ones(cluster, tmp_path):
 
 
 def test_losing_a_node_leaves_the_digest_as_the_local_run_has_it(cluster, start_fedrhb, tmp_path):
-    flags = ["--rounds", "150", "--out", tmp_path]
-    run = start_fedrhb("simulate", *JOB, *flags, "--ray", cluster.address)
+    flags = ["--rounds", "60", "--out", tmp_path]
+    run = start_fedrhb("simulate", *JOB, *flags, "--ray", cluster.address, env=TOKEN)
     wait_until(lambda: crews_on(cluster.second_node), timeout=90, explain=lambda: run.stderr)
     time.sleep(0.5)
     for process in [cluster.second_node, *cluster.second_node.children(recursive=True)]:

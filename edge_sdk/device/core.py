@@ -38,6 +38,7 @@ from edge_sdk.wire.topics import Publish
 
 _HELLOS_BETWEEN_SAVES = 64
 _FAREWELL_TRIES = 3
+_SUSPICIOUS_TRIES = 5
 
 
 class Actions(NamedTuple):
@@ -81,7 +82,7 @@ class DeviceCore:
         self._trusts_model = self._bundle_is_current = True
         self._hello: Hello | None = None
         self._hello_due = self._shared_sums = False
-        self._serial_at_hello = self._unanswered = 0
+        self._serial_at_hello = self._unanswered = self._fruitless_welcomes = 0
         self._polls: dict[bytes, int] = {}
         self._retry_at = self._heartbeat_at = math.inf
         self._started_at = math.inf
@@ -117,6 +118,17 @@ class DeviceCore:
             (self.fleet.mode == "continuous", "its next turn to train"),
         )
         return next((text for applies, text in waits if applies), "the next round")
+
+    @property
+    def trouble(self) -> str:
+        """A broker may drop a large message and acknowledge it all the same."""
+        lacks_rows = self.kit is not None and self.briefing is None and not self._shared_sums
+        if self._fruitless_welcomes < _SUSPICIOUS_TRIES or lacks_rows:
+            return ""
+        return (
+            "the aggregator answers, but large messages do not get through: "
+            "raise the broker's limit on message size, or lower the job's fleet.part_bytes"
+        )
 
     def on_connected(self) -> None:
         self.connected = self._hello_due = True
@@ -237,6 +249,7 @@ class DeviceCore:
             return
         if self.channel.moved or not self._expects_something:
             self.channel.moved, self._retry_at, self._unanswered = False, math.inf, 0
+            self._fruitless_welcomes = 0
         if self._hello_due or now >= min(self._retry_at, self._heartbeat_at):
             if self.finished and self._unanswered >= _FAREWELL_TRIES:
                 self.done = True  # the aggregator has finished too, and gone
@@ -270,11 +283,6 @@ class DeviceCore:
         self._told_profile, self.probe_bytes = self.profile, 0
         self._serial_at_hello, self._hello_due = progress.serial, False
         self._unanswered += 1
-        if self._unanswered == 5 and progress.outbox:
-            self.learner.log.warning(
-                "the update is still not stored: the aggregator may be down, or the broker may drop it "
-                "for its ACL or its message size limit (then lower fleet.part_bytes)"
-            )
 
     def _on_welcome(self, welcome: Welcome) -> None:
         hello, progress = self._hello, self.progress
@@ -285,6 +293,7 @@ class DeviceCore:
                 progress.hellos, self._hello_due = welcome.hello, True
             return
         self._hello, self.welcomed = None, True
+        self._fruitless_welcomes += 1  # until something moves
         if self.kit and hello.briefed and welcome.round < max(hello.round, 1):
             self._start_over(self.kit)
             return

@@ -44,7 +44,7 @@ def _describe(report: Report | None) -> str:
     if report is None:
         return ""
     figures = Figures.unpacked(report.figures)
-    did = "silent" if report.update is None else f"sent {len(report.update):,} bytes"
+    did = "silent" if report.update is None else f"an update of {len(report.update):,} bytes"
     measured = f"; distance {figures.distance:.3g}, threshold {figures.threshold:.3g}"
     return f"round {report.round}: {did} ({report.reason.text}{'' if report.error else measured})"
 
@@ -209,14 +209,14 @@ class Device:
             model_sha256=before.model_sha256 if before else None,
             last_turn=turn,
             last_upload_round=core.progress.uploaded_in or None,
-            error=link.trouble or core.learner.error,
+            error=link.trouble or core.trouble or core.learner.error,
             data=self._files,
         )
         if status != before or stopped:
             status.round = core.progress.round
             status.model_sha256 = None if core.model is None else digest(core.model).hex()
             if now >= self._wait[1] + _SETTLED_S and not stopped:
-                log.info("waiting for %s", waiting_for)
+                log.info("waiting for %s%s", waiting_for, f"; {core.trouble}" if core.trouble else "")
             self._write({STATUS: msgspec.json.encode(status)})
         self._status = status
         return status

@@ -1,5 +1,6 @@
 """Crews on a Ray cluster. Its nodes need fedrhb, but neither the data files nor torch."""
 
+import itertools
 import logging
 import os
 import socket
@@ -18,6 +19,7 @@ from edge_simulator.worker import Play, Player, Reply, Start
 log = logging.getLogger(__name__)
 
 _REPLACEMENTS = 5
+_turns = itertools.count()
 
 
 @contextmanager
@@ -90,9 +92,15 @@ class RayCrew:
     @staticmethod
     def _new_actor() -> Any:
         import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        # No CPU is reserved, so that the nodes that are left can take on a lost one's crews.
-        return ray.remote(Player).options(num_cpus=0, scheduling_strategy="SPREAD").remote()
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        cores = [node["NodeID"] for node in nodes for _ in range(int(node["Resources"].get("CPU", 0)))]
+        if not cores:
+            raise FedrhbError("the Ray cluster has no CPUs left")
+        # Dealt over the cores in turn, but reserving none: the nodes that are left take on a lost one's crews.
+        place = NodeAffinitySchedulingStrategy(sorted(cores)[next(_turns) % len(cores)], soft=True)
+        return ray.remote(Player).options(num_cpus=0, scheduling_strategy=place).remote()
 
 
 @contextmanager

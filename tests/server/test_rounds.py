@@ -106,6 +106,16 @@ def test_devices_follow_an_aggregator_that_was_restored_from_a_backup(make_bench
     assert bench.finish().uploads == 27
 
 
+@pytest.mark.parametrize("way", ["/d/", "/u/"])
+def test_a_broker_that_drops_large_messages_in_silence_is_suspected(make_bench, way):
+    bench = make_bench(1, model="mlp")
+    bench.wire = lambda message: [] if way in message.topic and len(message.payload) > 4096 else [message]
+    bench.run_until(lambda: "fleet.part_bytes" in bench.devices["d0"].trouble, steps=5000)
+    bench.wire = lambda message: [message]
+    bench.finish()
+    assert not bench.devices["d0"].trouble
+
+
 def test_sampling_trains_a_share_of_the_fleet(make_bench):
     result = make_bench(10, {"fleet.sample": 0.3}, rounds=20).finish()
     assert 40 <= result.uploads <= 80

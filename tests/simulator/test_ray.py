@@ -58,7 +58,7 @@ def cluster():
 
 def crews_on(raylet):
     children = (each.as_dict(["pid", "cmdline"]) for each in raylet.children())
-    return [each["pid"] for each in children if "ray::Player." in " ".join(each["cmdline"] or ())]
+    return [each["pid"] for each in children if "ray::Player" in " ".join(each["cmdline"] or ())]
 
 
 def digest(*flags):
@@ -75,10 +75,10 @@ def test_compare_spreads_its_runs_and_agrees_with_local_ones(cluster, tmp_path):
 
 
 def test_losing_a_node_leaves_the_digest_as_the_local_run_has_it(cluster, start_fedrhb, tmp_path):
-    flags = ["--rounds", "60", "--out", tmp_path]
+    flags = ["--rounds", "200", "--out", tmp_path]
     run = start_fedrhb("simulate", *JOB, *flags, "--ray", cluster.address, env=TOKEN)
     wait_until(lambda: crews_on(cluster.second_node), timeout=90, explain=lambda: run.stderr)
-    time.sleep(0.5)
+    time.sleep(2)
     for process in [cluster.second_node, *cluster.second_node.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             process.kill()

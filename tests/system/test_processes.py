@@ -52,7 +52,7 @@ def test_once_takes_one_turn_and_status_tells_of_it(make_fleet):
         fleet.until(lambda turns=turns: fleet.status().get("uploads") == turns)
     said = run_fedrhb("status", "--state", state).stdout
     assert "not running" in said
-    assert "sent" in said
+    assert "an update of" in said
     assert server.stop() == 0
     assert json.loads(server.stdout)["uploads"] == 2
 

@@ -18,16 +18,14 @@ PANEL = 32
 
 _WITNESSES = 9
 """With fewer devices than this in a round, those heard from last make up the number."""
-_SAMPLES_TOLERANCE = 10
 _STATISTICS_TOLERANCE = 10.0
 _OPPOSED = -0.1
 _MODEL_LENGTHS = 10.0
 
 
-def credible_samples(claimed: Mapping[str, int]) -> dict[str, int]:
-    """No device counts for more than ten typical ones, unless others claim nearly as much."""
+def credible_samples(claimed: Mapping[str, int], tolerance: int) -> dict[str, int]:
     counts = sorted(count for count in claimed.values() if count > 0) or [0]
-    cap = _SAMPLES_TOLERANCE * counts[(len(counts) - 1) * 3 // 4]
+    cap = tolerance * counts[(len(counts) - 1) * 3 // 4]
     return {name: min(max(count, 0), cap) for name, count in claimed.items()}
 
 

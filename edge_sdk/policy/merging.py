@@ -36,7 +36,7 @@ def average(
     if not merge.contributions:
         return Average(merge.model, 0.0, None, {}, {})
     claimed = {name: member.samples for name, member in merge.members.items()}
-    samples = credible_samples(claimed) if spec.defend else claimed
+    samples = credible_samples(claimed, weighting.tolerance_samples) if spec.defend else claimed
     trust = weighting.trust(merge.members)
     counts = {name: count * trust.get(name, 1.0) for name, count in samples.items()}
     weights = {each.device: 0.0 for each in merge.contributions}

@@ -107,6 +107,8 @@ class Weighting:
     """An update may be this many times the typical length,"""
     tolerance_opposed: float | None = None
     """and this many if it points against the others."""
+    tolerance_samples = 10
+    """No device counts for more samples than this many times the fleet's upper quartile."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting

@@ -27,10 +27,6 @@ class PolicyRules:
     def take_turn(self, turn: Turn, data: LocalData, memory: Memory) -> Outcome:
         if not len(data):
             return Outcome(None, Reason.NO_DATA, 0.0, 0.0, 0.0, 0.0)
-        if turn.advice:
-            memory["advice"] = np.frombuffer(turn.advice, np.uint8)
-        elif "advice" in memory:
-            turn = replace(turn, advice=memory["advice"].tobytes())
         progress = self._train(turn, data, memory)
         verdict = self._policy.trigger(progress, memory)
         payload, unsent = None, progress.update
@@ -134,8 +130,11 @@ def _in_range(update: Floats) -> bool:
 
 
 def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        update = codec.decode(payload, model)
+    try:
+        with np.errstate(all="ignore"):
+            update = codec.decode(payload, model)
+    except ValueError as error:  # What numpy raises in a researcher's codec must not stop the aggregator.
+        raise Refusal(f"an update is malformed: {error}") from error
     if update.shape != model.shape:
         raise Refusal(f"an update has {update.size} values where the model has {model.size}")
     if not _in_range(update):

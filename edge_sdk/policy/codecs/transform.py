@@ -23,7 +23,6 @@ _GAIN_UNIT = 64
 _LARGEST_GAIN = 8 * _GAIN_UNIT
 _LARGEST_LEVEL = 2**16
 _SUBSTEPS = 16
-_GAMMA = 0.25
 _FINEST_TENSOR = 4.0
 _DEAD_ZONE = 2 / 3
 """In steps."""
@@ -40,7 +39,6 @@ class _Block:
     grid: tuple[int, int]
     kind: str
     fineness: float
-    """Small tensors get finer steps: each of their values matters more, and they cost little."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class TransformCodec:
                 (*each.shape, 1)[0],
                 grids.grid_of(each, setting.layout),
                 each.kind,
-                min((largest / each.size) ** _GAMMA, _FINEST_TENSOR),
+                _fineness(largest / each.size) if setting.adaptive else 1.0,
             )
             for each in setting.layout
             if each.size
@@ -192,3 +190,9 @@ class TransformCodec:
 def _unit(block: _Block, model: Floats) -> Floats | np.float32:
     """Variances span orders of magnitude, so each is coded against itself."""
     return np.maximum(model[block.span], np.float32(1e-12)) if block.kind == "variance" else np.float32(1)
+
+
+def _fineness(times_smaller: float) -> float:
+    """Adam moves all weights alike, but each of a small tensor's matters more, so it gets finer steps."""
+    # Square roots are exact on every CPU; powers are not.
+    return min(math.sqrt(math.sqrt(times_smaller)), _FINEST_TENSOR)

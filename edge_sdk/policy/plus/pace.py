@@ -11,10 +11,9 @@ from edge_sdk.policy.plus.standing import FULL_AGREEMENT
 _FEWEST_EXCHANGES = 5
 _SMALL_MODEL = 5_000
 _RICH = 4.0
-_CB = 0.5
-_CP = 1.0
-_CLOSE = 0.15
-_AGREEMENT = (0.1, 0.3)
+_WARY_BOOST = 0.5
+_CLOSING = 0.15
+_AGREEMENT = (0.2, 0.6)
 """Below the first, devices that train on alone drift apart too fast for exchanges to be spaced out."""
 _ECHOES = (1.0, 4.0)
 """Fleet size times agreement: how many others say much what one device would. Few, and none is spared."""
@@ -47,7 +46,9 @@ class Pace:
             return ramp(setting.spec.thrift, (0, 0.5, 1), (accurate, default, frugal))
 
         # A small model has no weights to spare, and Adam hides which ones matter.
-        delicate = len(setting.initial) <= _SMALL_MODEL or setting.adaptive
+        # The user's own server optimiser was tuned for whole rounds, and amplifies any noise in them.
+        own_optimizer = setting.spec.server_optimizer != "sgd" or setting.spec.server_lr is not None
+        delicate = len(setting.initial) <= _SMALL_MODEL or setting.adaptive or own_optimizer
         alike = ramp(agreement / FULL_AGREEMENT, _AGREEMENT, (0, 1))
         spaced = at_thrift(1, 1, 0.5) if delicate else at_thrift(1, 0.4, 0.3)
         exchanges = ramp(alike, (0, 1), (1, spaced)) if setting.cadence == "together" else 1.0
@@ -55,8 +56,10 @@ class Pace:
             count = min(setting.rounds, max(_FEWEST_EXCHANGES, math.ceil(exchanges * setting.rounds - 1e-9)))
             exchanges = (count - 1) / (setting.rounds - 1)
         richness = at_thrift(4, 1, 0.5) * (_RICH if delicate else 1)
-        boost, closing = (_CB, _CLOSE) if delicate else (ramp(alike, (0, 1), (_CB, 1)), 0.0)
-        sparing = at_thrift(0, 1, 1) * (_CP if delicate else 1)
+        boost = _WARY_BOOST if delicate else ramp(alike, (0, 1), (_WARY_BOOST, 1))
+        closing, sparing = _CLOSING if delicate else 0.0, at_thrift(0, 1, 1)
+        if own_optimizer:
+            boost, sparing = 0.0, at_thrift(0, 0, 1)
         return cls(setting.rounds, exchanges, richness, boost, closing, sparing, agreement / FULL_AGREEMENT)
 
     def is_last(self, round: int) -> bool:

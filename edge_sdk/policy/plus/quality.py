@@ -20,20 +20,25 @@ _ROWS = 256
 _REFRESH = 4
 """Rounds. Scores rise as the model learns, so all devices take theirs in the same rounds."""
 _FEATURES = 32
+_LESSON = 0.25
 _STANDARD_ERRORS = 2.0
 
 
 class ByQuality(Weighting):
     tolerance = 3.0
     tolerance_opposed = 1.25
+    tolerance_samples = 3
 
     def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
         if self.setting.task == "anomaly":
             return 1.0
         if "score" not in memory or turn.data_changed or turn.round % _REFRESH == 0:
-            outputs, targets = data.predict(turn.model, _ROWS)
-            measure = label_quality if self.setting.task == "classify" else target_quality
-            memory["score"] = np.array(measure(outputs, targets) if len(outputs) else 1.0)
+            score, fleet = self._measure(turn.model, data), Fleet.told(turn.advice)
+            if fleet and fleet.trust(score) < 1:
+                # The model may lack features for data that only this device has. A short lesson finds
+                # them if the targets are real, and sees too few of the rows to learn them by heart.
+                score = max(score, self._measure(data.train(turn.model, share=_LESSON)[0], data))
+            memory["score"] = np.array(score)
         return float(memory["score"])
 
     def trust(self, members: Mapping[str, Member]) -> Mapping[str, float]:
@@ -42,6 +47,11 @@ class ByQuality(Weighting):
 
     def advice(self, members: Mapping[str, Member], memory: Memory) -> bytes:
         return bytes(Fleet.of(members, agreement_in(memory)))
+
+    def _measure(self, weights: Floats, data: LocalData) -> float:
+        outputs, targets = data.predict(weights, _ROWS)
+        measure = label_quality if self.setting.task == "classify" else target_quality
+        return measure(outputs, targets) if len(outputs) else 1.0
 
 
 def label_quality(outputs: Floats, labels: NDArray[Any]) -> float:

@@ -48,9 +48,9 @@ def run(arguments: argparse.Namespace, kills: int) -> tuple[float, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder of IDX files")
-    parser.add_argument("--rows", type=int, default=30_000, help="how many to train on")
+    parser.add_argument("--rows", type=int, default=16_000, help="how many to train on")
     parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--devices", type=int, default=6)
+    parser.add_argument("--devices", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--model", default="cnn")
     parser.add_argument("--policy", default="rhb+")

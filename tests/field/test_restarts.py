@@ -69,7 +69,7 @@ def test_13_a_slow_device_and_one_killed_mid_upload_hold_nobody_up(make_fleet, s
     fleet, parts = make_fleet(5, settings, features=64, rounds=40), []
 
     def lose_all_but_the_first_part(upward, packet):
-        if upward and len(packet) > 256 and "round 1: sent" in fleet.processes["d4"].stderr:
+        if upward and len(packet) > 256 and "round 1: an update" in fleet.processes["d4"].stderr:
             parts.append(packet)
         return [] if parts[1:] else [packet]
 
@@ -144,10 +144,10 @@ def test_24_a_device_stops_in_time_when_the_broker_dies_mid_upload(make_fleet, m
     device.wait_for("held")
     proxy.silent = True
     fleet.gate.touch()
-    device.wait_for("round 2: sent")
+    device.wait_for("round 2: an update")
     assert device.stop(timeout=10) == 0
     assert read_holdings(fleet.folder / "d0").saved.progress.outbox.round == 2
     fleet.device("d0", mosquitto.broker)
     result = fleet.finish()
-    assert device.stderr.count("round 2: sent") == 1
+    assert device.stderr.count("round 2: an update") == 1
     assert (result["uploads"], fleet.ledger.audit(result["model_sha256"])) == (2, [])

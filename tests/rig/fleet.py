@@ -1,6 +1,7 @@
 """A job's aggregator and devices as real processes, and what the broker shows of them."""
 
 import json
+import os
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
@@ -133,7 +134,8 @@ class Fleet:
         )
 
     def _start(self, name, arguments, quirks, env=None, python=None):
-        env = {"QUIRKS": json.dumps(quirks), "PYTHONPATH": str(Path(__file__).parents[1]), **(env or {})}
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+        env = {"QUIRKS": json.dumps(quirks), "PYTHONPATH": path, **(env or {})}
         command = [*(python or [sys.executable]), "-P", "-m", "rig.quirks"]
         process = Process(self.folder / name, *arguments, env=env, command=command)
         self.processes[name] = self._stack.enter_context(process)

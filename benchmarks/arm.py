@@ -88,7 +88,7 @@ def run_job(folder: Path, python: list[str], model: str, policy: str, shape: tup
         result = fleet.finish(timeout=1800)
     repairs = fleet.processes["d0"].stderr.count("differs")
     print(
-        f"{model}, {policy}: {result['fleet']['d0']['uploads']} uploads from ARM, {repairs} mismatches on the way; "
+        f"{model}, {policy}: {result['fleet']['d0']['uploads']} uploads from ARM, {repairs} mismatches; "
         f"all end with {result['model_sha256'][:12]}, accuracy {result['metrics']['accuracy']:.2f}",
         flush=True,
     )

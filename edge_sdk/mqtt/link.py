@@ -108,7 +108,7 @@ class Link:
     @property
     def trouble(self) -> str:
         """What an operator should know; empty while all is well."""
-        if self._guard.tripped:
+        if self._guard.holding(time.monotonic()):
             return (
                 f"{self.broker} hangs up on messages of {self._guard.suspect} bytes, so they are held back: "
                 "raise its limit on message size, or lower the job's fleet.part_bytes"
@@ -116,7 +116,7 @@ class Link:
         if self._evictions >= _EVICTIONS and time.monotonic() - self._began < STEADY_S:
             return (
                 f"{self.broker} keeps hanging up on {self.client_id} soon after it connects: "
-                "is there a duplicate id, such as a cloned SD card or a second copy running?"
+                "look for a duplicate id, such as a cloned SD card or a second copy running"
             )
         return self._failure
 
@@ -140,7 +140,9 @@ class Link:
         """Wait until the broker has acknowledged everything. Events stay queued for the next poll."""
         deadline = time.monotonic() + timeout
         with self._loop.lock:
-            while self.unacknowledged and not unless() and (remaining := deadline - time.monotonic()) > 0:
+            while self.unacknowledged and (remaining := deadline - time.monotonic()) > 0:
+                if unless() or self._loop.full:  # a full loop reads no acknowledgements
+                    break
                 self._loop.step(remaining)
             return self.connected and not self.unacknowledged
 

@@ -45,12 +45,11 @@ class SizeGuard:
         self._strikes = 0
         self._held_until = 0.0
 
-    @property
-    def tripped(self) -> bool:
-        return self._strikes >= _STRIKES
+    def holding(self, now: float) -> bool:
+        return now < self._held_until
 
     def allows(self, size: int, now: float) -> bool:
-        return size < self.suspect or now >= self._held_until
+        return size < self.suspect or not self.holding(now)
 
     def acknowledged(self, size: int) -> None:
         if size >= self.suspect:
@@ -61,5 +60,5 @@ class SizeGuard:
             return
         self.suspect = min(self.suspect, largest_in_flight)
         self._strikes += 1
-        if self.tripped:
+        if self._strikes >= _STRIKES:
             self._held_until = now + _doubled(_FIRST_HOLD_S, self._strikes - _STRIKES, _LONGEST_HOLD_S)

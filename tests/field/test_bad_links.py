@@ -60,6 +60,15 @@ def test_18_a_cap_below_the_part_size_ends_in_a_pointer_to_message_size(make_fle
     assert "message size" in server.stderr
 
 
+def test_18_a_broker_that_drops_large_messages_in_silence_is_pointed_to_as_well(make_fleet, start_mosquitto):
+    capped = start_mosquitto("message_size_limit 4096")
+    fleet = make_fleet(1, broker=capped.broker, features=512)
+    fleet.server()
+    fleet.until(fleet.status)
+    fleet.devices(first_retry_s=0.1)
+    fleet.until(lambda: "message size" in fleet.local_status("d0").get("error", ""))
+
+
 def test_19_a_model_that_takes_three_keepalives_arrives_on_one_connection(make_fleet, mosquitto, start_proxy):
     fleet = make_fleet(1, {"fleet.part_bytes": 4096, "fleet.retry_s": 2}, features=1024, rounds=1)
     slow = start_proxy(mosquitto.port, kbit_s=10_000)

@@ -67,9 +67,10 @@ class Guard:
             self._weighting.tolerance,
             f"{max(excess, excess_statistics):.3g} times the typical length",
         )
-        strict = self._weighting.tolerance_opposed
-        if strict and excess > strict and self._agreement(index, update, lengths[0]) < _OPPOSED:
-            tolerance, remark = strict, f"{remark}, and against the others"
+        # Against the others, a claim of many samples earns no allowance.
+        strict, plain_excess = self._weighting.tolerance_opposed, excess * self._allowance(index)
+        if strict and plain_excess > strict and self._agreement(index, update, lengths[0]) < _OPPOSED:
+            excess, tolerance, remark = plain_excess, strict, f"{remark}, and against the others"
         kept, kept_statistics = _kept(excess, tolerance), _kept(excess_statistics, _STATISTICS_TOLERANCE)
         if kept == kept_statistics == 1:
             return update, 1.0, ""

@@ -11,9 +11,9 @@ _BLOCK_BYTES = 16 * 2**20
 
 
 def weighted_mean(updates: Iterable[tuple[Floats, float]], size: int) -> Floats:
-    total, weights = np.zeros(size), 0.0
+    total, scratch, weights = np.zeros(size), np.empty(size), 0.0
     for update, weight in updates:
-        total += update * np.float64(weight)
+        total += np.multiply(update, weight, out=scratch, dtype=np.float64)
         weights += weight
     return (total / (weights or 1)).astype(np.float32)
 

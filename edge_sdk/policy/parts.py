@@ -57,7 +57,10 @@ class Occasion:
 
 
 class Codec(Protocol):
-    """`model` is the global model. A late upload is decoded with a newer one than it was coded with."""
+    """`model` is the global model. A late upload is decoded with a newer one than it was coded with.
+
+    A codec that can refuse bad bytes faster than it decodes them may add `check(payload)`.
+    """
 
     def encode(self, update: Floats, model: Floats, occasion: Occasion) -> bytes: ...
 

@@ -46,7 +46,10 @@ class PolicyRules:
         return _outcome(payload, verdict, progress)
 
     def check(self, payload: bytes) -> None:
-        _decode(self._up, payload, self._setting.initial)
+        if check := getattr(self._up, "check", None):
+            check(payload)
+        else:
+            _decode(self._up, payload, self._setting.initial)
 
     def merge(self, merge: Merge, memory: Memory) -> Merged:
         def decode(payload: bytes) -> Floats:

@@ -8,9 +8,17 @@ from numpy.typing import NDArray
 from edge_sdk.basics import Floats
 from edge_sdk.model.layout import Layout
 
+_SINGLE_PRECISION = 2**16
+"""Up to this length a float32 sum is good to five digits, and several times as quick."""
+
 
 def dot(first: Floats, second: Floats) -> float:
     # Not BLAS: its sums depend on the number of threads, and one seed must give one model.
+    if (
+        len(first) <= _SINGLE_PRECISION
+        and 1e-25 < abs(quick := float(np.einsum("i,i->", first, second))) < 1e35
+    ):
+        return quick
     return float(np.einsum("i,i->", first, second, dtype=np.float64))
 
 

@@ -21,7 +21,7 @@ _ORDERS = np.arange(2**_ORDER_BITS)
 
 def _rice_orders(totals: Integers, counts: Integers) -> Integers:
     """The best remainder width for each run of geometric values."""
-    return np.maximum(np.frexp(0.96 * totals / counts + 0.48)[1] - 1, 0).astype(np.int64)
+    return np.asarray(np.maximum(np.frexp(0.96 * totals / counts + 0.48)[1] - 1, 0), np.int64)
 
 
 def _gaps(positions: Integers) -> Integers:
@@ -31,7 +31,7 @@ def _gaps(positions: Integers) -> Integers:
 
 
 def _positions(gaps: Integers, size: int) -> Integers:
-    positions = (gaps + 1).cumsum() - 1
+    positions: Integers = (gaps + 1).cumsum() - 1
     if len(positions) and positions[-1] >= size:
         raise Refusal("a coded update points outside the model")
     return positions
@@ -101,7 +101,7 @@ class Reader:
         if len(payload) > max_bytes:
             raise Refusal(f"a coded update of {len(payload)} bytes is too long for this model")
         self._bits = np.unpackbits(np.frombuffer(payload, np.uint8)).view(bool)
-        self._at = 0
+        self._payload, self._at = payload, 0
 
     def flags(self, count: int) -> NDArray[np.bool_]:
         if self._at + count > len(self._bits):
@@ -110,11 +110,12 @@ class Reader:
         return self._bits[self._at - count : self._at]
 
     def fixed(self, count: int, width: int) -> Integers:
-        flags = self.flags(count * width).reshape(count, width)
-        return np.einsum("ij,j->i", flags, _PLACES[len(_PLACES) - width :], dtype=np.int64)  # type: ignore[no-any-return]
+        return self.flags(count * width).reshape(count, width).dot(_PLACES[-width:])  # type: ignore[no-any-return]
 
     def number(self, width: int) -> int:
-        return int.from_bytes(np.packbits(self.flags(width)).tobytes()) >> -width % 8
+        first = self._at // 8
+        self.flags(width)
+        return int.from_bytes(self._payload[first : -(-self._at // 8)]) >> -self._at % 8 & (1 << width) - 1
 
     def real(self) -> np.float32:
         return np.uint32(self.number(32)).view(np.float32)
@@ -133,9 +134,10 @@ class Reader:
     def rice(self, count: int) -> Integers:
         order = self.number(_ORDER_BITS)
         quotients = self.unary(count)
-        if count and int(quotients.max()) << order >= _LARGEST:
+        # No quotient is longer than the payload, which usually settles it.
+        if len(self._bits) << order >= _LARGEST and int(quotients.max(initial=0)) << order >= _LARGEST:
             raise Refusal("a coded update holds a number out of range")
-        return quotients << order | self.fixed(count, order)
+        return quotients << order | self.fixed(count, order) if order else quotients
 
     def positions(self, size: int) -> Integers:
         return _positions(self.rice(self.number(size.bit_length())), size)
@@ -149,20 +151,21 @@ class Reader:
         if not count:
             return np.zeros(0, np.int64)
         orders = self.signed(-(-count // _RUN)).cumsum()
-        widest = int(orders.max())
-        if count > size or orders.min() < 0 or widest > size.bit_length():
+        listed = orders.tolist()
+        widest = max(listed)
+        if count > size or min(listed) < 0 or widest > size.bit_length():
             raise Refusal("a coded update points outside the model")
         quotients = self.unary(count)
         widths = orders.repeat(_RUN)[:count]
-        gaps = np.minimum(quotients, size) << widths
+        gaps = quotients << widths
         # The remainders come one binary place at a time, which is the order that a mask fills in.
         present = _ORDERS[:widest, None] < widths
         places = np.zeros(present.shape, bool)
-        places[present] = self.flags(int(widths.sum()))
-        gaps += np.einsum("ij,i->j", places, _PLACES[: -widest - 1 : -1])
-        return _positions(np.minimum(gaps, size), size)
+        places[present] = self.flags(int(np.count_nonzero(present)))
+        gaps += _PLACES[: -widest - 1 : -1].dot(places)
+        return _positions(gaps, size)
 
     def finish(self) -> None:
         rest = self._bits[self._at :]
-        if len(rest) >= 8 or rest.any():
+        if len(rest) >= 8 or np.count_nonzero(rest):
             raise Refusal("a coded update has bytes left over")

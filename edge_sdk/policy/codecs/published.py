@@ -33,7 +33,7 @@ class _Sparse:
     def _largest(self, update: Floats) -> Integers:
         count = max(1, round(self._spec.keep * self._size))
         largest = np.sort(np.argpartition(np.abs(update), -count)[-count:])
-        return largest[update[largest] != 0]
+        return np.extract(update[largest], largest)
 
     def _start(self, positions: Integers) -> Writer:
         writer = Writer()

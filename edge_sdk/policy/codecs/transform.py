@@ -7,9 +7,9 @@ The step follows from the update's own values, so its scale does not matter.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.errors import Refusal
@@ -22,6 +22,7 @@ from edge_sdk.policy.vectors import dot
 _GAIN_UNIT = 64
 _LARGEST_GAIN = 8 * _GAIN_UNIT
 _LARGEST_LEVEL = 2**16
+_LARGEST_STEP = 1e20
 _SUBSTEPS = 16
 _FINEST_TENSOR = 4.0
 _DEAD_ZONE = 2 / 3
@@ -39,6 +40,15 @@ class _Block:
     grid: tuple[int, int]
     kind: str
     fineness: float
+
+
+class _Message(NamedTuple):
+    gains: list[int]
+    transformed: list[bool]
+    substep: float
+    positions: Integers
+    sizes: Integers
+    statistics: list[Floats]
 
 
 @dataclass(frozen=True)
@@ -100,13 +110,13 @@ class TransformCodec:
                 return payload
             kept = int(len(positions) * 0.97 * occasion.max_bytes / len(payload))
 
+    def check(self, payload: bytes) -> None:
+        self._parse(payload)
+
     def decode(self, payload: bytes, model: Floats) -> Floats:
-        reader = Reader(payload, 5 * self._size + 4 * len(self._blocks) + 32)
-        gains = reader.signed(len(self._weights)).tolist()
-        if max(map(abs, gains), default=0) > _LARGEST_GAIN:
-            raise Refusal("a coded update holds a number out of range")
-        transformed = reader.flags(len(self._weights)).tolist()
-        levels, substep = self._read_levels(reader)
+        gains, transformed, substep, positions, sizes, statistics = self._parse(payload)
+        levels = np.zeros(self._size)
+        levels[positions] = sizes
         update = np.empty(self._size, np.float32)
         for block, gain, on_grid in zip(self._weights, gains, transformed, strict=True):
             values, scale = levels[block.span], substep / block.fineness
@@ -118,9 +128,31 @@ class TransformCodec:
             np.multiply(values, scale, out=part.reshape(values.shape), casting="same_kind")
             if gain:
                 part += np.float32(gain / _GAIN_UNIT) * (model[block.span] - self._initial[block.span])
-        self._read_statistics(reader, update, model)
-        reader.finish()
+        for block, relative in zip(self._statistics, statistics, strict=True):
+            update[block.span] = relative * _unit(block, model)
         return update
+
+    def _parse(self, payload: bytes) -> _Message:
+        reader = Reader(payload, 5 * self._size + 4 * len(self._blocks) + 32)
+        gains = reader.signed(len(self._weights)).tolist()
+        transformed = reader.flags(len(self._weights)).tolist()
+        substep, centre = _step(reader), reader.number(5)
+        positions = reader.clustered(self._size)
+        negative = reader.flags(len(positions))
+        larger = reader.clustered(len(positions))
+        extra = reader.rice(len(larger)) + 1
+        if max(map(abs, gains), default=0) > _LARGEST_GAIN or extra.max(initial=0) > _LARGEST_LEVEL:
+            raise Refusal("a coded update holds a number out of range")
+        sizes = np.full(len(positions), centre)
+        sizes[larger] += _SUBSTEPS * extra
+        statistics = [
+            _step(reader) * reader.signed(block.span.stop - block.span.start).astype(np.float32)
+            for block in self._statistics
+        ]
+        reader.finish()
+        return _Message(
+            gains, transformed, float(substep), positions, np.where(negative, -sizes, sizes), statistics
+        )
 
     def _analyse(self, block: _Block, update: Floats, model: Floats, out: Floats) -> tuple[int, bool]:
         values, travelled = update[block.span], model[block.span] - self._initial[block.span]
@@ -157,20 +189,6 @@ class TransformCodec:
         writer.clustered(larger, len(positions))
         writer.rice(extra[larger] - 1)
 
-    def _read_levels(self, reader: Reader) -> tuple[NDArray[np.float64], float]:
-        substep, centre = float(reader.real()), reader.number(5)
-        positions = reader.clustered(self._size)
-        negative = reader.flags(len(positions))
-        larger = reader.clustered(len(positions))
-        extra = reader.rice(len(larger)) + 1
-        if len(extra) and extra.max() > _LARGEST_LEVEL:
-            raise Refusal("a coded update holds a number out of range")
-        sizes = np.full(len(positions), centre)
-        sizes[larger] += _SUBSTEPS * extra
-        levels = np.zeros(self._size)
-        levels[positions] = np.where(negative, -sizes, sizes)
-        return levels, substep
-
     def _write_statistics(self, writer: Writer, update: Floats, model: Floats) -> None:
         for block in self._statistics:
             values = update[block.span].astype(np.float64) / _unit(block, model)
@@ -180,11 +198,12 @@ class TransformCodec:
             levels = (np.ceil if block.kind == "variance" else np.rint)(values / (step or 1))
             writer.signed(levels.astype(np.int64))
 
-    def _read_statistics(self, reader: Reader, update: Floats, model: Floats) -> None:
-        for block in self._statistics:
-            step = reader.real()
-            levels: Integers = reader.signed(block.span.stop - block.span.start)
-            update[block.span] = levels.astype(np.float32) * step * _unit(block, model)
+
+def _step(reader: Reader) -> np.float32:
+    step = reader.real()
+    if not 0 <= step < _LARGEST_STEP:
+        raise Refusal("an update holds values that are not finite, or absurdly large")
+    return step
 
 
 def _unit(block: _Block, model: Floats) -> Floats | np.float32:

@@ -26,7 +26,7 @@ _STANDARD_ERRORS = 2.0
 
 class ByQuality(Weighting):
     tolerance = 3.0
-    tolerance_opposed = 1.25
+    tolerance_opposed = 1.75
     tolerance_samples = 3
 
     def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
@@ -84,7 +84,7 @@ def _explained(outputs: Floats, targets: NDArray[np.float64], freedom: int) -> f
     gram.flat[:: width + 1] += 1e-9 * np.trace(gram) + 1e-30
     fitted = float((cross * np.linalg.solve(gram, cross)).sum()) / total
     adjusted = 1 - (1 - fitted) * (rows - 1) / (rows - 1 - width)
-    return adjusted + _STANDARD_ERRORS * math.sqrt(2 * width / freedom) / (rows - 1 - width)
+    return float(adjusted + _STANDARD_ERRORS * math.sqrt(2 * width / freedom) / (rows - 1 - width))
 
 
 def _rounded_root(explained: float) -> float:

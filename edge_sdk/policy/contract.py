@@ -135,6 +135,8 @@ class Merge:
     """Change and advice together may be no longer."""
     own_loss: Callable[[Floats], float] | None
     """Loss of some weights on the aggregator's own rows, where it has any."""
+    withheld: int = 0
+    """How many changes so far tested too badly to be released."""
 
 
 @dataclass(frozen=True)

@@ -63,20 +63,21 @@ class Guard:
         """The update as it may count, the share of it that is kept, and a remark if that is not all."""
         lengths = self._panel[index] if index in self._panel else self._lengths(update)
         excess, excess_statistics = (lengths / self._typical / self._allowance(index)).tolist()
-        tolerance, remark = (
-            self._weighting.tolerance,
-            f"{max(excess, excess_statistics):.3g} times the typical length",
-        )
+        tolerance, remark = self._weighting.tolerance, ""
         # Against the others, a claim of many samples earns no allowance.
         strict, plain_excess = self._weighting.tolerance_opposed, excess * self._allowance(index)
         if strict and plain_excess > strict and self._agreement(index, update, lengths[0]) < _OPPOSED:
-            excess, tolerance, remark = plain_excess, strict, f"{remark}, and against the others"
+            excess, tolerance, remark = plain_excess, strict, ", and against the others"
         kept, kept_statistics = _kept(excess, tolerance), _kept(excess_statistics, _STATISTICS_TOLERANCE)
         if kept == kept_statistics == 1:
             return update, 1.0, ""
         shortened = update * np.float32(kept)
         shortened[self._kinds.statistics] = update[self._kinds.statistics] * np.float32(kept_statistics)
-        return shortened, kept, f"shortened: {remark}"
+        return (
+            shortened,
+            kept,
+            f"shortened: {max(excess, excess_statistics):.3g} times the typical length{remark}",
+        )
 
     def _lengths(self, update: Floats) -> NDArray[np.float64]:
         statistics = update[self._kinds.statistics]

@@ -59,6 +59,8 @@ class PolicyRules:
         if mean.agreement is not None:
             # The first tells how alike the devices' data are. Near an optimum, every fleet disagrees.
             memory.setdefault("agreement", np.array(mean.agreement))
+        if merge.withheld:
+            memory["withheld"] = np.array(merge.withheld)
         if mean.share:
             gain, statistics = self._silence.gain(merge.round, mean.share, memory), self._kinds.statistics
             step = self._silence.accelerate(mean.update * np.float32(gain), merge.round, memory)

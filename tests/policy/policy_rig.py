@@ -48,7 +48,7 @@ class Steps:
         return np.zeros((0, 2), np.float32), np.zeros(0, np.int64)
 
 
-def merge_of(rules, model, payloads, members=None, *, memory=None, ages=None, round=1):
+def merge_of(rules, model, payloads, members=None, *, memory=None, ages=None, round=1, withheld=0):
     """Returns the next model, and the merge's own account."""
     members = members or {name: Member(100, 1.0) for name in payloads}
     contributions = [
@@ -56,7 +56,7 @@ def merge_of(rules, model, payloads, members=None, *, memory=None, ages=None, ro
         for name in sorted(payloads)
     ]
     merged = rules.merge(
-        Merge(round, model, members, contributions, None, None), {} if memory is None else memory
+        Merge(round, model, members, contributions, None, None, withheld), {} if memory is None else memory
     )
     return rules.apply(model, merged.change), merged
 

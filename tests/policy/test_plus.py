@@ -9,7 +9,7 @@ from edge_sdk.policy.plus.pace import Pace
 from edge_sdk.policy.plus.quality import label_quality, target_quality
 from edge_sdk.policy.plus.standing import Fleet as Standing
 from edge_sdk.policy.table import rules_for
-from policy.policy_rig import CNN, Blobs, Fleet, Steps, setting, turn
+from policy.policy_rig import CNN, Blobs, Fleet, Steps, merge_of, setting, turn
 
 
 def alike(count=12, **options):
@@ -157,3 +157,21 @@ def test_divergence_is_reported_and_leaves_nothing_behind():
     with pytest.raises(Diverged):
         rules.take_turn(turn(job.initial), Steps(np.float32([np.inf, 0, 0])), memory)
     assert rules.take_turn(turn(job.initial, 2), Steps(np.float32([1, 0, 0])), memory).payload
+
+
+def test_a_withheld_change_ends_the_longer_step_and_brings_exchanges_closer():
+    job = setting([(6000,)])
+    rules, step = rules_for(job), np.eye(1, 6000, 0, np.float32)[0]
+    payloads = dict.fromkeys("abc", rules.take_turn(turn(job.initial), Steps(step), {}).payload)
+    (bold, before), (wary, after) = (merge_of(rules, job.initial, payloads, withheld=each) for each in (0, 3))
+    assert (bold[0], wary[0]) == pytest.approx((1.5, 1), abs=0.01)
+    paces = [Pace.of(job, Standing.told(each.advice).agreement) for each in (before, after)]
+    assert paces[0].exchanges < 0.5 < paces[1].exchanges == 1
+
+
+@pytest.mark.parametrize("rows", [(40, 1200), (30, 30, 30, 60, 2000)])
+def test_a_fleet_with_one_large_site_keeps_its_accuracy(rows):
+    def sites():
+        return [Blobs(seed, rows=count) for seed, count in enumerate(rows)]
+
+    assert Fleet(sites()).play().accuracy > Fleet(sites(), name="fedavg", defend=False).play().accuracy - 0.01

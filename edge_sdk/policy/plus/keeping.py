@@ -53,7 +53,7 @@ class KeepWorking(Silence):
     def accelerate(self, step: Floats, round: int, memory: Memory) -> Floats:
         pace = self._pace(memory)
         # The last step is a plain mean: it undoes the overshoot in the directions that converge quickly.
-        if not self._in_step(round, pace) or pace.is_last(round):
+        if not self._in_step(round, pace) or pace.is_last(round) or "withheld" in memory:
             return step
         # A long job has time to converge, and pushing it further would only overfit.
         boost = pace.boost * min(1.0, _FULL_BOOST / (1 + (round - 1) * pace.exchanges)) ** 2

@@ -20,8 +20,9 @@ def resources(cpu: float, bandwidth: float) -> float:
 
 
 def agreement_in(memory: Memory) -> int:
-    """What the aggregator has measured, as the byte that devices are told."""
-    return int(FULL_AGREEMENT * _share(float(memory.get("agreement", 1))))
+    """What the aggregator has measured, as the byte that devices are told. Each withheld change halves it."""
+    measured = _share(float(memory.get("agreement", 1)))
+    return int(FULL_AGREEMENT * math.ldexp(measured, -int(memory.get("withheld", 0))))
 
 
 @dataclass(frozen=True)

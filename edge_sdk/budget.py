@@ -11,7 +11,9 @@ DAY_S = 86_400
 _HOURS = 25
 """This many hourly buckets cover any 24 hours, wherever they start."""
 KEEPALIVE_S = 60
-DEVICE_SHARE, BROADCAST_SHARE, REPLY_SHARE = 0.5, 0.35, 0.15
+UP_SHARE = DOWN_SHARE = 0.5
+NEWS_SHARE = 0.35
+"""The part of DOWN_SHARE that model changes may take. The rest is for replies and catching up."""
 FRAMING_BYTES = 220
 """About the most that a report and its answer take beyond their payloads."""
 
@@ -25,6 +27,11 @@ def limit_of(job: Job, share: float) -> float:
     if job.fleet.daily_bytes is None:
         return math.inf
     return share * (job.fleet.daily_bytes - 2 * PING_BYTES * (DAY_S // KEEPALIVE_S + 1))
+
+
+def payload_within(size: float, job: Job) -> float:
+    """What fits in this many bytes, beside the framing of its parts."""
+    return max(0.0, (size - FRAMING_BYTES) / (1 + FRAMING_BYTES / job.fleet.part_bytes))
 
 
 def affordable_heartbeat_s(job: Job) -> float:
@@ -66,4 +73,4 @@ class Ledger(msgspec.Struct, array_like=True):
             payload = min(
                 self.left(limit * (0.4 + hours / 50), clock, hours) for hours in range(1, _HOURS + 1)
             )
-        return max(0, int((payload - FRAMING_BYTES) / (1 + FRAMING_BYTES / job.fleet.part_bytes)))
+        return int(payload_within(payload, job))

@@ -55,7 +55,7 @@ class Channel:
 
     def follow(self, job: Job) -> None:
         self._part_bytes, self.assembler.patience = job.fleet.part_bytes, job.fleet.retry_s
-        self._limit = budget.limit_of(job, budget.DEVICE_SHARE)
+        self._limit = budget.limit_of(job, budget.UP_SHARE)
 
     def tick(self, now: float) -> None:
         self.meter.clock += 0 if self._ticked_at is None else max(0, now - self._ticked_at)

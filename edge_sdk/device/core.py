@@ -16,7 +16,7 @@ from edge_sdk.basics import Floats
 from edge_sdk.bundle import is_sampled
 from edge_sdk.device.channel import Channel
 from edge_sdk.device.learner import Learner
-from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Progress, Saved
+from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Saved
 from edge_sdk.device.workshop import Kit, Workshop
 from edge_sdk.enrolment import Identity
 from edge_sdk.errors import Refusal
@@ -85,7 +85,7 @@ class DeviceCore:
         self._serial_at_hello = self._unanswered = self._fruitless_welcomes = 0
         self._polls: dict[bytes, int] = {}
         self._retry_at = self._heartbeat_at = math.inf
-        self._started_at = math.inf
+        self._started_at = self._metered_hour = math.inf
         self._train_at: float | None = None
         if holdings.bundle:
             kit = self._open(holdings.bundle)
@@ -168,7 +168,7 @@ class DeviceCore:
             return False
         self.channel.tick(now)
         meter = self.channel.meter
-        allowance = meter.ledger.allowance(kit.job, budget.DEVICE_SHARE, meter.clock, progress.round)
+        allowance = meter.ledger.allowance(kit.job, budget.UP_SHARE, meter.clock, progress.round)
         report = self.learner.take_turn(
             kit, self.briefing, self.model, progress, self.profile, 0 if progress.outbox else allowance
         )
@@ -186,6 +186,9 @@ class DeviceCore:
         if report.update is not None or not (self.channel.metered and self.fleet.mode == "continuous"):
             self.channel.send(report)
         return True
+
+    def take_no_more_turns(self) -> None:
+        self._train_at = math.inf
 
     def drain(self, now: float) -> Actions:
         self._started_at = min(self._started_at, now)
@@ -205,7 +208,9 @@ class DeviceCore:
             model = None if self.model is None else weights_to_bytes(self.model)
             files[STATE] = stored.pack(Saved(self.progress, model, store_arrays(self.learner.memory)))
             self._unsaved = False
-        if self.channel.metered and (spent or stopping):
+        hour = self.channel.meter.clock // 3600
+        if self.channel.metered and (spent or stopping or hour != self._metered_hour):
+            self._metered_hour = hour
             files[METER] = stored.pack(self.channel.meter)
         return files
 
@@ -230,7 +235,7 @@ class DeviceCore:
     def turn_is_due(self, now: float) -> bool:
         if not (self.kit and self._can_train):
             return False
-        if self.fleet.mode == "continuous":
+        if self.fleet.mode == "continuous" or self._train_at == math.inf:
             return now >= self._next_turn_at
         progress = self.progress
         unanswered = progress.answered < progress.round == self._latest_round and progress.outbox is None
@@ -299,11 +304,16 @@ class DeviceCore:
             return
         self._shared_sums = hello.sums is not None
         self._bundle_is_current = self.kit is not None and welcome.bundle == self.kit.id
-        self._latest_round = max(self._latest_round, welcome.round)
-        progress.serial = max(progress.serial, welcome.serial)
-        progress.answered = max(progress.answered, welcome.answered)
+        self._latest_round = max(welcome.round, progress.round) if welcome.round else self._latest_round
         self._on_ack(Ack(welcome.stored))
-        for report, seen in ((progress.outbox, welcome.stored), (progress.notice, welcome.serial)):
+        holds_an_answer = progress.outbox or progress.notice or progress.serial > self._serial_at_hello
+        progress.answered = max(progress.answered if holds_an_answer else 0, welcome.answered)
+        progress.serial = max(progress.serial, welcome.serial)
+        progress.noisy_releases = max(progress.noisy_releases, welcome.noisy_releases)
+        if welcome.full:
+            self._fruitless_welcomes = 0
+        outbox = None if welcome.full else progress.outbox
+        for report, seen in ((outbox, welcome.stored), (progress.notice, welcome.serial)):
             if report and seen < report.serial <= self._serial_at_hello:
                 self.channel.send(report, again=True)
         self.done = self.finished and self._bundle_is_current and hello.round == progress.round
@@ -311,9 +321,10 @@ class DeviceCore:
     def _start_over(self, kit: Kit) -> None:
         """The aggregator was restored from a backup, so what this device holds never happened."""
         self.learner.log.warning("the aggregator has gone back to an earlier round; following it")
-        self.progress = Progress(
-            self.progress.owner, 1, hellos=self.progress.hellos, serial=self.progress.serial
+        self.progress = msgspec.structs.replace(
+            self.progress, round=1, advice=b"", rolled_back_at=0, answered=0, outbox=None, notice=None
         )
+        self._files[BRIEFING] = stored.pack(None)
         self.model, self.briefing, self.learner.memory = kit.setting.initial, None, {}
         self._latest_round, self._hello_due, self._unsaved = 0, True, True
 
@@ -330,8 +341,8 @@ class DeviceCore:
         if self.kit and self._bundle_is_current:
             return
         seal.verify(self.identity.aggregator_public_key, seal.BUNDLE, bundle.content, bundle.signature)
+        self._files[BUNDLE] = bundle.content  # even if it will not open here, it is not paid for twice
         self._open(bundle.content)
-        self._files[BUNDLE] = bundle.content
         self._bundle_is_current = self._hello_due = True
         self._unanswered = 0
 

@@ -142,8 +142,9 @@ class Device:
             for event in hub.poll(min(max(wake_at - time.monotonic(), 0), _LONGEST_POLL_S)):
                 self._on_event(event, core, link, gauge)
             gauge.refresh(time.monotonic())
-            if not (self._stopping or (once and has_trained)):
-                has_trained |= self._work(core, gauge)
+            if not self._stopping and self._work(core, gauge) and once:
+                has_trained = True
+                core.take_no_more_turns()
             files, publishes = core.drain(time.monotonic())
             self._write(files)
             for publish in publishes:
@@ -156,7 +157,11 @@ class Device:
         match event:
             case Received(by, topic, payload) if by is link and topic in core.channel.subscriptions:
                 now = time.monotonic()
-                core.receive(topic, payload, now)
+                try:
+                    core.receive(topic, payload, now)
+                except FedrhbError:
+                    self._write(core.files_to_write())
+                    raise
                 gauge.on_received(now)
             case Received(_, _, payload) if isinstance(self._source, Readings):
                 try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,6 +19,7 @@ from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.wire.messages import Briefing, Report
 
 T = TypeVar("T")
+_BriefingOrNone: Any = Briefing | None
 BUNDLE, BRIEFING, STATE, METER, READINGS = (
     "bundle.bin",
     "briefing.bin",
@@ -88,7 +89,7 @@ def read_holdings(folder: Path) -> Holdings:
     elif saved and saved.model:
         saved.progress.round, saved.model = 0, None  # it comes again, after the bundle
     meter = _read_if_there(folder / METER, Meter) or Meter()
-    return Holdings(bundle, _read_if_there(folder / BRIEFING, Briefing), saved, meter)
+    return Holdings(bundle, _read_if_there(folder / BRIEFING, _BriefingOrNone), saved, meter)
 
 
 def load_model(folder: Path) -> tuple[Schema, Statistics, CompiledModel, Floats]:

@@ -100,6 +100,9 @@ class Welcome(Message, frozen=True, tag=4):
     stored: Number
     """The serials of the last report seen, and of the last update stored."""
     answered: Number
+    noisy_releases: Number = 0
+    full: bool = False
+    """It can take no further update from this device before the next merge."""
 
 
 class Ack(Message, frozen=True, tag=5):

@@ -38,13 +38,13 @@ class Parcel:
     def name(self) -> bytes:
         return _name_of(self.content)
 
-    def opening(self, *, again: bool = False, whole: bool = False) -> list[bytes]:
+    def opening(self, *, again: bool = False) -> list[bytes]:
         """The frames that start the transfer; `again` when the receiver may hold parts already."""
         if self.count == 1:
             return [self.content]
         if again:
             return [encode(Offer(self.name, self.count))]
-        return self._parts(range(self.count) if whole else self._burst_of(range(self.count)), 0)
+        return self._parts(self._burst_of(range(self.count)), 0)
 
     def answer(self, want: Want) -> list[bytes]:
         if max(want.indices) >= self.count:

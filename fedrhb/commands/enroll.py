@@ -8,8 +8,10 @@ from fedrhb.broker_flags import add_broker_arguments, broker_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="from `fedrhb build`")
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: NAME.json")
+    parser.add_argument("names", nargs="+", metavar="NAME")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: NAME.json; for several names, a folder"
+    )
     parser.add_argument(
         "--login", action="store_true", help="sign in to the broker as `mosquitto-config` expects"
     )
@@ -20,6 +22,10 @@ def run(arguments: argparse.Namespace) -> None:
     from edge_server.folder import JobFolder
 
     broker = broker_from(arguments, environment=False).portable()
-    out = arguments.out or Path(f"{arguments.name}.json")
-    JobFolder(arguments.folder).write_enrolment(arguments.name, broker, out, login=arguments.login)
-    print(f"Enrolled {arguments.name}. Copy {out} to the device, and keep it secret.")
+    names, out = arguments.names, arguments.out
+    files = {name: (out or Path()) / f"{name}.json" for name in names}
+    if out and len(names) == 1 and not out.is_dir():
+        files = {names[0]: out}
+    JobFolder(arguments.folder).write_enrolments(files, broker, login=arguments.login)
+    for name, file in files.items():
+        print(f"Enrolled {name}. Copy {file} to the device, and keep it secret.")

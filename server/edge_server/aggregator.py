@@ -146,6 +146,7 @@ class Aggregator:
         self.roster.save()
         self._courses["course"] = self.course
         self._store.commit()
+        self._committed_at = self.course.clock
 
     def _adopt(self, briefing: Briefing, judge: Judge) -> None:
         self.statistics, self._judge = briefing.statistics, judge
@@ -225,6 +226,8 @@ class Aggregator:
         fleet, clock = self.job.fleet, self.course.clock
         self._sweep_at = clock + min(fleet.retry_s, fleet.heartbeat_s) / 2
         self.post.chase_stalled()
+        if self.post.metered and clock > self._committed_at + 3600:
+            self._commit()  # hours spent waiting for the budget must outlast a power cut
         for member in self.roster:
             if member.online and clock - member.heard_at > max(2.5 * fleet.heartbeat_s, fleet.deadline_s):
                 member.online = False

@@ -1,7 +1,7 @@
 """A job's folder: made by `build`, changed by `enroll` and `revoke`, run by `server`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -37,7 +37,7 @@ class JobFolder:
     @classmethod
     def write(cls, path: Path, job: Job, bundle: Bundle) -> "JobFolder":
         """Building again keeps keys, devices and model, so it may change only what leaves them valid."""
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with sole_use_of(path):
             if (path / BUNDLE).exists():
                 cls(path)._check_successor(bundle)
@@ -86,14 +86,17 @@ class JobFolder:
             store.commit()
         return [self.keys.identity(self.job.name, name, salt) for name, salt in wanted.items()]
 
-    def write_enrolment(self, name: str, broker: Broker, out: Path, *, login: bool = False) -> None:
-        check_name(name)
-        if not out.parent.is_dir():
-            raise FedrhbError(f"cannot write {out}: its folder does not exist")
-        if out.exists() and read_enrolment(out).identity.name != name:
-            raise FedrhbError(f"{out} holds another device's key: choose another --out")
-        (identity,) = self.enroll([name])
-        Enrolment(1, identity, with_login(broker, identity) if login else broker).write(out)
+    def write_enrolments(self, files: Mapping[str, Path], broker: Broker, *, login: bool = False) -> None:
+        for name, file in files.items():
+            check_name(name)
+            if not file.parent.is_dir():
+                raise FedrhbError(f"cannot write {file}: its folder does not exist")
+            if file.exists() and read_enrolment(file).identity.name != name:
+                raise FedrhbError(f"{file} holds another device's key: choose another --out")
+        for identity in self.enroll(files):
+            Enrolment(1, identity, with_login(broker, identity) if login else broker).write(
+                files[identity.name]
+            )
 
     def revoke(self, name: str) -> None:
         with self.store() as store:

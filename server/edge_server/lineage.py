@@ -1,5 +1,8 @@
 """The global model: its kept versions, and the chain of changes that brings a device up to date."""
 
+import bisect
+import itertools
+import math
 from collections import deque
 
 from edge_sdk.arrays import digest, weights_from_bytes, weights_to_bytes
@@ -21,6 +24,8 @@ def versions_in(store: Store) -> Table[int, bytes]:
 class Lineage:
     def __init__(self, bundle: Bundle, store: Store, course: Course) -> None:
         self._course, self._initial = course, bundle.model.initial
+        # A chain dearer than a snapshot is of use only under a budget, where it can go piece by piece.
+        self._chain_bytes = math.inf if bundle.job.fleet.daily_bytes else self._initial.nbytes
         self._keep = bundle.job.fleet.keep_versions
         self._versions, self._step_table = versions_in(store), store.by_round("steps", Step)
         self._steps = deque(step for _, step in self._step_table.items())
@@ -35,8 +40,9 @@ class Lineage:
         self._steps.append(step)
         self._step_table[step.round] = step
         self._step_bytes += _size(step)
-        # A chain dearer than a snapshot is of no use to anyone.
-        while len(self._steps) > _MOST_STEPS or (self._step_bytes > model.nbytes and len(self._steps) > 1):
+        while len(self._steps) > _MOST_STEPS or (
+            self._step_bytes > self._chain_bytes and len(self._steps) > 1
+        ):
             self._step_bytes -= _size(self._steps.popleft())
         self._step_table.remove_below(self._steps[0].round)
         return Steps((step,))
@@ -49,14 +55,17 @@ class Lineage:
         self._step_bytes = 0
         return self._snapshot()
 
-    def reaches(self, round_: int) -> bool:
-        """Whether changes can bring a device on from this round."""
-        return bool(self._steps) and round_ + 1 >= self._steps[0].round
-
-    def catch_up(self, round_: int) -> Steps | Snapshot:
-        if self.reaches(round_):
-            return Steps(tuple(step for step in self._steps if step.round > round_))
-        return self._snapshot()
+    def catch_up(self, round_: int, room: float = math.inf) -> Steps | Snapshot | None:
+        """The cheaper way on from this round, or as much of the way as there is room for."""
+        snapshot_fits = self.model.nbytes + _STEP_FRAMING <= room
+        if not (self._steps and round_ + 1 >= self._steps[0].round):
+            return self._snapshot() if snapshot_fits else None
+        missed = [step for step in self._steps if step.round > round_]
+        sizes = list(itertools.accumulate(map(_size, missed)))
+        if len(missed) > 1 and sizes[-1] > self.model.nbytes and snapshot_fits:
+            return self._snapshot()
+        affordable = missed[: bisect.bisect(sizes, room)]
+        return Steps(tuple(affordable)) if affordable else None
 
     def _snapshot(self) -> Snapshot:
         course = self._course

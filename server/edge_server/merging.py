@@ -10,6 +10,7 @@ from edge_sdk import budget
 from edge_sdk.arrays import StoredArray, restore_arrays, store_arrays
 from edge_sdk.basics import Floats
 from edge_sdk.device.learner import resources
+from edge_sdk.errors import Refusal
 from edge_sdk.job import Job
 from edge_sdk.policy import contract
 from edge_sdk.policy.contract import Contribution, Merge, Rules
@@ -78,19 +79,23 @@ class Merger:
                 for name in sorted(self.pending)
                 for key in reversed(self.pending[name])
             ],
-            max_bytes=course.broadcasts.allowance(
-                self._job, budget.BROADCAST_SHARE, course.clock, course.round
-            ),
+            max_bytes=course.broadcasts.allowance(self._job, budget.NEWS_SHARE, course.clock, course.round),
             own_loss=judge.loss if judge.has_own_rows else None,
         )
         memory = dict(self._memory)
-        merged = self._rules.merge(merge, memory)
+        try:
+            merged = self._rules.merge(merge, memory)
+            candidate = self._rules.apply(model, merged.change) if merged.change else model
+        except Refusal as refusal:
+            log.warning("round %d is not released: %s", course.round, refusal)
+            course.count_refusal(WITHHELD)
+            return Release(model, b"", b"", passed=False)
+        finally:
+            self._clear_updates()
         for name, weight in merged.weights.items():
             members[name].weight = weight
         for name, remark in merged.remarks.items():
             members[name].error = remark
-        self._clear_updates()
-        candidate = self._rules.apply(model, merged.change) if merged.change else model
         if merged.change and not self._passes(candidate, model, judge):
             course.count_refusal(WITHHELD)
             return Release(model, b"", merged.advice, passed=False)

@@ -25,6 +25,7 @@ class Pacing:
         self.answered: set[str] = set()
         self.awaited: set[str] = set()
         self.present: set[str] = set()
+        self._answered_and_left: set[str] = set()
         self._just_left: set[str] = set()
         """These still count towards the quorum, so that a short outage cannot leave the job to a few."""
         self._poll_gap = max(job.fleet.retry_s, 2 * (usual_s or 0))
@@ -47,6 +48,8 @@ class Pacing:
             return
         elif member.answered >= self._round:
             self.answered.add(member.name)
+            if not member.present:
+                self._answered_and_left.add(member.name)
         elif self._in_step and is_sampled(self._job, member.name, self._round):
             if member.present:
                 self.awaited.add(member.name)
@@ -54,7 +57,7 @@ class Pacing:
                 self._just_left.add(member.name)
 
     def remove(self, name: str) -> None:
-        for group in (self.answered, self.awaited, self.present, self._just_left):
+        for group in (self.answered, self.awaited, self.present, self._just_left, self._answered_and_left):
             group.discard(name)
 
     def wake_at(self, clock: float) -> float:
@@ -74,7 +77,7 @@ class Pacing:
         late = clock >= self.opened_at + self._fleet.deadline_s
         if self.finished:
             return late or not self.awaited
-        if len(self.present) < self._devices_needed(late):
+        if self._ready < self._devices_needed(late):
             return False
         if not self._round:
             return True
@@ -90,16 +93,20 @@ class Pacing:
             return f"{_listed(self.awaited)} to fetch the final model" if self.awaited else ""
         if not self._roster.members:
             return "a device to be enrolled with `fedrhb enroll`"
-        if len(self.present) < (needed := self._devices_needed(late)):
-            absent = self._roster.members.keys() - self.present
+        if self._ready < (needed := self._devices_needed(late)):
+            absent = self._roster.members.keys() - self.present - self.answered
             missing = f" (not ready: {_listed(absent)})" if absent else " (enroll more)"
-            return f"devices: {len(self.present)} of {needed} ready{missing}"
+            return f"devices: {self._ready} of {needed} ready{missing}"
         if not self._in_step:
             return "updates to merge"
         if not (self.answered or self.present):
             return "any device to come online"
         progress = f"{len(self.answered)} answered, quorum {self._answers_needed(late)}"
         return f"{_listed(self.awaited or self._just_left)} to answer ({progress})"
+
+    @property
+    def _ready(self) -> int:
+        return len(self.present) + len(self._answered_and_left)
 
     def _devices_needed(self, late: bool) -> int:
         if self._fleet.min_devices or self._round:

@@ -12,7 +12,7 @@ from edge_sdk.mqtt.sizes import PING_BYTES, PUBACK_BYTES, connect_bytes, publish
 from edge_sdk.wire import messages
 from edge_sdk.wire.messages import FromDevice, Message, Offer, Part, Want
 from edge_sdk.wire.parts import Assembler, Parcel
-from edge_sdk.wire.seal import SEAL_BYTES, SIGNATURE_BYTES, seal, seal_broadcast, unseal
+from edge_sdk.wire.seal import SEAL_BYTES, seal, seal_broadcast, unseal
 from edge_sdk.wire.topics import Publish, Topics
 from edge_server.course import Course
 from edge_server.keys import Keys
@@ -23,6 +23,7 @@ _LETTERS_UP_TO_DEVICES, _LETTERS_UP_TO_BYTES = 200, 8_192
 _PARCELS_KEPT, _PARCEL_BYTES_KEPT = 4, 2**22
 """Older parcels stay for slow devices to pull, until both are passed."""
 _ASSEMBLY_BYTES = 2**30
+OVER_BUDGET = "waiting for its daily byte budget to free up"
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Post:
         self._job, self._keys, self._roster, self._course = bundle.job, keys, roster, course
         self.topics = Topics(bundle.job.name)
         self.metered = bundle.job.fleet.daily_bytes is not None
+        self._down_limit = budget.limit_of(bundle.job, budget.DOWN_SHARE)
+        self._letter_framing = budget.cost(self.topics.down("a-usual-name"), bytes(SEAL_BYTES))
         self._up_prefix = self.topics.up("")
         self._model_bytes = 4 * bundle.model.parameters
         self._largest = min(2 * self._model_bytes + 8 * 2**20, limits.MESSAGE_BYTES)
@@ -81,24 +84,19 @@ class Post:
         self._deliver(member, parcel.opening(again=again), setup=parcel.setup)
 
     def broadcast(self, parcel: Parcel, *, signed: bool = False) -> None:
-        """`signed` also reaches devices that are not known to be online."""
+        """`signed` also reaches devices that are not known to be online, unless a budget forbids it."""
         listeners = [member for member in self._roster if member.online]
-        few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
-        letters = few and not signed
         self._keep(parcel)
-        # Under a budget nothing is left to pull, so that the cost is known now.
-        contents = parcel.opening(whole=self.metered)
+        # Merges do not wait for slow links in continuous mode, so there each device pulls at its own pace.
+        contents = parcel.opening(again=self._job.fleet.mode == "continuous" and not parcel.setup)
         if self.metered and not parcel.setup:
-            limit = budget.limit_of(self._job, budget.BROADCAST_SHARE)
-            topics = (self.topics.down(member.name) for member in listeners)
-            topic = max(topics, key=len) if letters and listeners else self.topics.everyone
-            seals = SEAL_BYTES + (0 if letters else SIGNATURE_BYTES)
-            size = sum(publish_bytes(topic, len(content) + seals) + PUBACK_BYTES for content in contents)
-            if not self._course.broadcasts.spend(size, limit, self._course.clock):
-                return
-        if letters:
+            size = len(parcel.content) + parcel.count * self._letter_framing
+            self._course.broadcasts.spend(size, math.inf, self._course.clock)
+            listeners = [member for member in listeners if signed or not member.catching_up]
+        few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
+        if self.metered or (few and not signed):
             for member in listeners:
-                self._deliver(member, contents, setup=parcel.setup, paid=True)
+                self._deliver(member, contents, setup=parcel.setup)
             return
         topic = self.topics.everyone
         frames = [seal_broadcast(self._keys.signer, self._keys.fleet_key, topic, each) for each in contents]
@@ -107,9 +105,14 @@ class Post:
         for member in listeners:
             self.count(member, PUBACK_BYTES * len(frames), size, setup=parcel.setup)
 
+    def room_for(self, member: Member) -> float:
+        """The largest message that the device's budget allows now."""
+        left = (member.received or budget.Ledger()).left(self._down_limit, self._course.clock)
+        return budget.payload_within(left - budget.FRAMING_BYTES, self._job)
+
     @property
     def can_broadcast(self) -> bool:
-        limit = budget.limit_of(self._job, budget.BROADCAST_SHARE)
+        limit = budget.limit_of(self._job, budget.NEWS_SHARE)
         return self._course.broadcasts.left(limit, self._course.clock) > 2 * budget.FRAMING_BYTES
 
     def count(self, member: Member, up: int, down: int, *, setup: bool = False) -> None:
@@ -191,14 +194,14 @@ class Post:
         while len(self._parcels) > _PARCELS_KEPT and kept > _PARCEL_BYTES_KEPT:
             kept -= len(self._parcels.popitem(last=False)[1].content)
 
-    def _deliver(self, member: Member, contents: list[bytes], *, setup: bool, paid: bool = False) -> None:
+    def _deliver(self, member: Member, contents: list[bytes], *, setup: bool) -> None:
         topic, key = self.topics.down(member.name), self._peer(member).key
         for content in contents:
             frame = seal(key, topic, content)
-            if self.metered and not (setup or paid):
-                member.replies = member.replies or budget.Ledger()
-                limit = budget.limit_of(self._job, budget.REPLY_SHARE)
-                if not member.replies.spend(budget.cost(topic, frame), limit, self._course.clock):
+            if self.metered and not setup:
+                member.received = member.received or budget.Ledger()
+                if not member.received.spend(budget.cost(topic, frame), self._down_limit, self._course.clock):
+                    member.error = OVER_BUDGET
                     return
             self._outgoing.append(Publish(topic, frame))
             self.count(member, PUBACK_BYTES, publish_bytes(topic, len(frame)), setup=setup)

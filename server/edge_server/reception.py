@@ -1,6 +1,7 @@
 """What the aggregator does with each message from a device."""
 
 import logging
+import math
 import os
 from collections.abc import Callable
 
@@ -9,13 +10,13 @@ from edge_sdk.data.metrics import Tally, check_tally
 from edge_sdk.data.statistics import Sums, check_sums
 from edge_sdk.errors import Refusal
 from edge_sdk.wire import seal
-from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, SignedBundle, Welcome
+from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, SignedBundle, Steps, Welcome
 from edge_sdk.wire.parts import Parcel
 from edge_server.course import Course
 from edge_server.folder import JobFolder
 from edge_server.lineage import Lineage
 from edge_server.merging import Merger
-from edge_server.post import Post
+from edge_server.post import OVER_BUDGET, Post
 from edge_server.roster import Member
 from edge_server.store import Table
 
@@ -47,7 +48,7 @@ class Reception:
         signed = SignedBundle(content, folder.keys.signer.sign(seal.BUNDLE + content))
         self._bundle_id, self._bundle_parcel = bundle_id(content), post.parcel(signed, setup=True)
         self.briefing: Parcel | None = None
-        self._last_catch_up: tuple[tuple[int, int], Parcel] | None = None
+        self._last_catch_up: tuple[tuple[int, int, bool], Parcel] | None = None
         self._start, self._polls = os.urandom(4), 0
 
     def receive(self, topic: str, frame: bytes, changed: Callable[[Member], None]) -> None:
@@ -83,8 +84,9 @@ class Reception:
         member.online, member.lagging, member.heard_at = True, False, self._course.clock
 
     def _welcome(self, member: Member, link: bytes, *, accepted: bool) -> None:
-        standing = self._course.round, member.serial, member.stored, member.answered
-        self._post.send(member, Welcome(link, member.hello, accepted, self._bundle_id, *standing))
+        standing = self._course.round, member.serial, member.stored, member.answered, member.noisy_releases
+        full = not self._merger.has_room_for(member.name)
+        self._post.send(member, Welcome(link, member.hello, accepted, self._bundle_id, *standing, full))
 
     def _on_hello(self, member: Member, hello: Hello) -> None:
         course, post = self._course, self._post
@@ -97,29 +99,38 @@ class Reception:
         member.hello, member.link, member.profile = hello.number, hello.link, hello.profile
         self._heard(member)
         self._welcome(member, hello.link, accepted=True)
-        member.joined = False
+        member.joined = hello.briefed and course.round > 0
         if hello.bundle != self._bundle_id:
             post.send(member, self._bundle_parcel)
             return
-        if hello.sums is not None and not course.round:
+        if hello.sums is not None:
             check_sums(self._bundle.schema, hello.sums)
-            self._sums[member.name] = hello.sums
-        member.joined, member.holds_round = hello.briefed or hello.sums is not None, hello.round
-        member.samples = hello.sums.rows if hello.sums else member.samples
+            member.joined, member.samples = True, hello.sums.rows
+            if not course.round:
+                self._sums[member.name] = hello.sums
+        member.holds_round, member.catching_up = hello.round, False
         if self.briefing and not hello.briefed:
             post.send(member, self.briefing)
         if course.round and hello.round < course.round:
-            post.send(member, self._catch_up(hello.round))
+            self._bring_on(member, hello.round)
         rounds = self._bundle.job.rounds
         if rounds is not None and rounds < course.round == hello.round:
             member.online = False  # it has the final model, and leaves on this welcome
         self._take_tally(member, hello.tally, hello.round)
 
-    def _catch_up(self, round_: int) -> Parcel:
-        span = round_ if self._lineage.reaches(round_) else 0, self._course.round
-        if self._last_catch_up is None or self._last_catch_up[0] != span:
-            self._last_catch_up = span, self._post.parcel(self._lineage.catch_up(round_))
-        return self._last_catch_up[1]
+    def _bring_on(self, member: Member, round_: int) -> None:
+        first_weights = not member.answered  # a late joiner's are set-up, like everyone's
+        room = math.inf if first_weights else self._post.room_for(member)
+        span = round_, self._course.round, first_weights
+        if self._last_catch_up is None or self._last_catch_up[0] != span or room < math.inf:
+            message = self._lineage.catch_up(round_, room)
+            whole = not isinstance(message, Steps) or message.steps[-1].round == self._course.round
+            member.catching_up = message is None or not whole
+            if message is None:
+                member.error = f"{OVER_BUDGET}; it is too far behind if that lasts: raise fleet.daily_bytes"
+                return
+            self._last_catch_up = span, self._post.parcel(message, setup=first_weights)
+        self._post.send(member, self._last_catch_up[1])
 
     def _on_report(self, member: Member, report: Report) -> None:
         if report.update is not None and report.serial <= member.stored:

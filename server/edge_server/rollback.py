@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from edge_sdk import budget
 from edge_sdk.errors import FedrhbError, InUse
 from edge_sdk.files import sole_use_of
 from edge_server.aggregator import ROLLBACK, requests_in
@@ -27,6 +28,12 @@ def roll_back(path: Path, version: int) -> bool:
     if version not in kept:
         raise FedrhbError(f"version {version} is not kept: choose from {', '.join(map(str, kept))}")
     folder = JobFolder(path)
+    job, size = folder.bundle.job, folder.bundle.model.initial.nbytes
+    if size > budget.payload_within(budget.limit_of(job, budget.NEWS_SHARE), job):
+        raise FedrhbError(
+            f"a rollback sends each device {size:,} bytes, too many for its daily budget: "
+            f"build again with --daily-bytes {4 * size + 20_000} first"
+        )
     with folder.store() as store:
         requests_in(store)[ROLLBACK] = version
         store.commit()

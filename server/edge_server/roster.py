@@ -46,7 +46,9 @@ class Member(msgspec.Struct, omit_defaults=True):
     bytes_up: int = 0
     bytes_down: int = 0
     bytes_setup: int = 0
-    replies: Ledger | None = None
+    received: Ledger | None = None
+    catching_up: bool = False
+    """Under a budget: it is behind, so the newest change would be wasted on it."""
 
     @property
     def present(self) -> bool:
@@ -60,7 +62,8 @@ class Member(msgspec.Struct, omit_defaults=True):
         elif mark == "U":
             self.timeline = self.timeline[:-1] + mark
         self.answered, self.serial = max(self.answered, report.round), max(self.serial, report.serial)
-        self.reason, self.error, self.samples = report.reason, report.error, report.samples
+        self.reason, self.error = report.reason, report.error
+        self.samples = report.samples or self.samples  # an update of its may still be waiting to be weighed
         self.figures = Figures.unpacked(report.figures)
         if math.isfinite(self.figures.score):
             self.score = self.figures.score

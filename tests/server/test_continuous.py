@@ -54,3 +54,36 @@ def test_no_24_hours_pass_the_budget_even_with_restarts(make_bench, policy, mode
     assert 0.5 * limit < worst <= limit
     assert bench.aggregator.history.last.time_s > 2 * budget.DAY_S
     assert bench.aggregator.history.metrics["accuracy"] > 0.95
+
+
+def test_a_device_that_slept_for_a_day_catches_up_within_its_budget(make_bench):
+    bench = make_bench(
+        3,
+        CONTINUOUS | {"fleet.train_every_s": 3600},
+        policy="rhb+",
+        model="mlp",
+        lr=None,
+        daily_bytes=25_000,
+        rounds=None,
+    )
+    bench.run_to_round(3)
+    bench.stop_device("d0")
+    bench.run_until(lambda: bench.now > 2 * budget.DAY_S)
+    missed, sleeper = bench.aggregator.course.round, bench.start_device("d0")
+    bench.run_until(
+        lambda: sleeper.progress.round == bench.aggregator.course.round or bench.now > 20 * budget.DAY_S
+    )
+    assert missed <= sleeper.progress.round == bench.aggregator.course.round
+
+
+def test_an_update_that_has_to_wait_for_a_merge_is_not_sent_again_and_again(make_bench):
+    bench = make_bench(
+        2,
+        {"fleet.mode": "continuous", "fleet.min_devices": 2, "fleet.part_bytes": 2048},
+        model="mlp",
+        rounds=None,
+    )
+    bench.run_to_round(2)
+    bench.stop_device("d1")
+    bench.run_until(lambda: bench.now > 4 * 3600)
+    assert bench.aggregator.roster.members["d0"].bytes_up < 8 * bench.aggregator.lineage.model.nbytes

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -46,3 +47,12 @@ def test_a_real_device_does_not_take_its_noise_from_the_seed(make_bench):
         bench.devices["d0"].learner._simulated = False
         digests.add(bench.finish().model_sha256)
     assert len(digests) == 2
+
+
+def test_a_device_that_lost_its_state_does_not_lose_count_of_its_privacy(make_bench):
+    bench = make_bench(1, PRIVATE, rounds=10)
+    bench.run_to_round(6)
+    shutil.rmtree(bench.folder / "d0")
+    bench.start_device("d0")
+    result = bench.finish()
+    assert result.epsilon == epsilon(bench.job.privacy, result.uploads)

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from edge_sdk.arrays import digest
 from edge_sdk.errors import FedrhbError
 from edge_server.aggregator import ROLLBACK, requests_in
 from edge_server.merging import WITHHELD
 from edge_server.rollback import kept_versions, roll_back
+from edge_simulator.building import build
 from rig.bench import Bench
 
 PATIENT = {"fleet.quorum": 1.0, "fleet.deadline_s": 1e9, "fleet.part_bytes": 256}
@@ -114,6 +116,59 @@ def test_a_broker_that_drops_large_messages_in_silence_is_suspected(make_bench, 
     bench.wire = lambda message: [message]
     bench.finish()
     assert not bench.devices["d0"].trouble
+
+
+@pytest.mark.parametrize("backed_up_in", [0, 2])
+def test_a_backup_from_before_the_start_or_from_the_open_round_gives_the_same_model(make_bench, backed_up_in):
+    bench = make_bench(3, PATIENT)
+    bench.run_to_round(backed_up_in)
+    bench.stop_aggregator()
+    backup = (bench.home.path / "state.db").read_bytes()
+    bench.start_aggregator()
+    bench.wire = lambda message: (
+        [] if "u/d2" in message.topic and bench.aggregator.course.round > 1 else [message]
+    )
+    bench.run_until(lambda: bench.now > 100)
+    statistics = bench.aggregator.statistics
+    bench.stop_aggregator()
+    (bench.home.path / "state.db").write_bytes(backup)
+    bench.wire = lambda message: [message]
+    bench.start_aggregator()
+    assert bench.finish().uploads == 12
+    assert bench.aggregator.statistics == statistics
+
+
+def test_devices_that_answer_and_sleep_count_towards_min_devices(make_bench):
+    bench = make_bench(2, {"fleet.min_devices": 2})
+    bench.run_to_round(1)
+    bench.stop_device("d1")
+    bench.run_until(lambda: bench.aggregator.roster.members["d0"].answered)
+    bench.stop_device("d0")
+    round_ = bench.aggregator.course.round
+    bench.start_device("d1")
+    bench.run_until(lambda: bench.aggregator.course.round > round_, steps=200)
+
+
+def test_a_round_waits_for_devices_that_are_fetching_a_rebuilt_bundle(make_bench):
+    bench = make_bench(5, rounds=2)
+    bench.finish()
+    bench.stop_aggregator()
+    bench.job = replace(bench.job, fleet=replace(bench.job.fleet, rounds=6))
+    bench.home = build(bench.job, bench.home.bundle.schema, bench.home.path)
+    bench.start_aggregator()
+    for name in bench.identities:
+        bench.start_device(name)
+    late = bench.now + 100
+    bench.wire = lambda m: [] if len(m.payload) > 1000 and "d0" not in m.topic and bench.now < late else [m]
+    bench.run_to_round(7)
+    assert bench.finish().uploads == 30
+
+
+def test_an_absurd_update_that_no_defence_stops_is_withheld(make_bench):
+    bench = make_bench(1, {"policy.defend": False}, policy="rhb+")
+    bench.devices["d0"].learner.distortion = lambda update: np.full_like(update, 9.9e29)
+    bench.run_until(lambda: bench.aggregator.finished)
+    assert bench.aggregator.course.version == 0
 
 
 def test_sampling_trains_a_share_of_the_fleet(make_bench):

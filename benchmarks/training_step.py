@@ -29,7 +29,12 @@ MODELS = {
     "autoencoder": ("anomaly", (30,)),
     "conv-autoencoder": ("anomaly", (60, 8)),
 }
-OWN_MODELS: dict = {}
+OWN_MODELS = {
+    "TemporalNetwork": ("regress", (48, 6)),
+    "residual_network": ("classify", (3, 24, 24)),
+    "separable_network": ("classify", (1, 40, 32)),
+    "GatedTable": ("classify", (16,)),
+}
 
 
 def main() -> None:

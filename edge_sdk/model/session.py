@@ -1,9 +1,19 @@
 """ONNX Runtime sessions fit for a gateway."""
 
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from edge_sdk.errors import Refusal
+from edge_sdk.errors import FedrhbError, Refusal
 from edge_sdk.model.screening import screen
+
+RUN_ERRORS = RuntimeError, Fail, InvalidArgument, RuntimeException
+
+
+def failure(error: Exception) -> FedrhbError:
+    """For instance, an index past the end of an embedding."""
+    return FedrhbError(
+        f"the model cannot run on these samples: {str(error).rpartition('Status Message: ')[2]}"
+    )
 
 
 def session_options(threads: int) -> onnxruntime.SessionOptions:

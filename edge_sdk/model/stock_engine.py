@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
-from edge_sdk.model.session import open_session
+from edge_sdk.model.session import RUN_ERRORS, failure, open_session
 
 _SMALL_ACTIVATIONS = 64
 _COPIED_BYTES = 32_768
@@ -43,7 +43,10 @@ class StockEngine:
                 bound[...] = array
             else:
                 self._bind_input(name, array.copy())
-        self._session.run_with_iobinding(self._binding)
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except RUN_ERRORS as error:
+            raise failure(error) from error
         return self._loss.item()
 
     def _bind_input(self, name: str, array: NDArray[Any]) -> None:

@@ -18,7 +18,7 @@ from edge_sdk.errors import Diverged, FedrhbError, Refusal
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.optimizers import Optimizer
 from edge_sdk.model.screening import screen
-from edge_sdk.model.session import open_session
+from edge_sdk.model.session import RUN_ERRORS, failure, open_session
 from edge_sdk.model.stock_engine import StockEngine
 
 Batch = Mapping[str, NDArray[Any]]
@@ -76,6 +76,8 @@ class Trainer:
                 seen += len(x)
                 batch = {}
                 if not math.isfinite(total):
+                    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+                        raise Diverged("a training sample holds a value that is not finite")
                     break
                 optimizer.step()
                 if split < len(weights):
@@ -88,14 +90,17 @@ class Trainer:
         """Logits, scaled targets or reconstructions."""
         self._check(weights)
         self._check_inputs(x)
-        model = self.model
+        model, session = self.model, self._inference
         shape = model.input_shape if model.task == "anomaly" else (model.outputs,)
         output = np.empty((len(x), *shape), np.float32)
         weights = np.asarray(weights, np.float32)
         for start in range(0, len(x), model.inference_batch):
             rows = slice(start, start + model.inference_batch)
             feed = {"x": np.asarray(x[rows], np.float32), "weights": weights}
-            output[rows] = self._inference.run(["output"], feed)[0]
+            try:
+                output[rows] = session.run(["output"], feed)[0]
+            except RUN_ERRORS as error:
+                raise failure(error) from error
         return output
 
     @cached_property
@@ -134,6 +139,8 @@ class Trainer:
                 x, y = samples.take(order[first : first + chunk])
                 self._check_inputs(x)
                 x, y = np.ascontiguousarray(x, np.float32), np.ascontiguousarray(y, target_type)
+                if y.dtype == np.int64 and y.view(np.uint64).max() >= self.model.outputs:
+                    raise FedrhbError(f"a class number lies outside 0 to {self.model.outputs - 1}")
                 for start in range(0, len(x), size):
                     yield x[start : start + size], y[start : start + size]
 

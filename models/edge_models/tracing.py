@@ -50,7 +50,7 @@ class Trace:
     result: Ref = Ref(-1)
 
 
-class Interceptor(TorchDispatchMode):
+class Interceptor(TorchDispatchMode):  # type: ignore[no-untyped-call]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # guarding against dynamo would import it, which takes longer than compiling

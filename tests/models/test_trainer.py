@@ -108,6 +108,25 @@ def test_wrong_shapes_and_no_rows_are_named():
     assert trainer.infer(model.initial, np.zeros((0, 7), "f")).shape == (0, 3)
 
 
+def test_bad_samples_are_named_as_the_cause(tmp_path):
+    model, data = built(), samples("classify", (7,), 5)
+    trainer = open_trainer(model)
+    for label in (-1, 3):
+        with pytest.raises(FedrhbError, match="outside 0 to 2"):
+            trainer.train(model.initial, Arrays(data.x, np.full(5, label)), rng())
+    with pytest.raises(Diverged, match="sample holds a value that is not finite"):
+        trainer.train(model.initial, Arrays(data.x * np.nan, data.y), rng())
+    source = """class Lookup(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x[:, 0].long())
+    return Lookup(2, outputs)"""
+    model = own(tmp_path, source)
+    with pytest.raises(FedrhbError, match="out of data bounds"):
+        open_trainer(model).infer(model.initial, data.x + 9)
+    with pytest.raises(FedrhbError, match="out of data bounds"):
+        open_trainer(model).train(model.initial, Arrays(data.x + 9, data.y), rng())
+
+
 def test_windows_are_taken_a_few_at_a_time():
     model = built("logistic", "regress", (100, 10))
     windows = np.broadcast_to(np.float32(0.1), (20_000, 100, 10))

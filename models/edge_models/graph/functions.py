@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from edge_models.graph.ops import (
     Operand,
@@ -36,6 +37,12 @@ absolute = _unary("Abs", lambda g, y, x: mul(g, sign(x)))
 softplus = _unary("Softplus", lambda g, y, x: mul(g, sigmoid(x)))
 
 
+class Rectified(NamedTuple):
+    """The origin of a ReLU's result."""
+
+    before: Value
+
+
 def positive(x: Value) -> Value:
     """One where `x` is above zero, else zero: a slope this steep does it in a single pass."""
     return elementwise("HardSigmoid", [x], alpha=3e38, beta=0.0)
@@ -43,7 +50,7 @@ def positive(x: Value) -> Value:
 
 def relu(x: Value) -> Value:
     result = elementwise("Relu", [x], [lambda g, y, x: mul(g, positive(y))])
-    result.origin = (relu, x)
+    result.origin = Rectified(x)
     return result
 
 

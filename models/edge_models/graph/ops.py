@@ -536,7 +536,7 @@ def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
     if len(shape) > 2:
         product = node("MatMul", [a, b], shape, lambda g: pullback(g)[:2])
         return add(product, bias) if bias else product
-    flags = {name: 1 for name, x in (("transA", a), ("transB", b)) if x.op == "Transpose"}
+    flags: dict[str, Any] = {name: 1 for name, x in (("transA", a), ("transB", b)) if x.op == "Transpose"}
     inputs = [a, b, *([bias] if bias else [])]
     product = node("Gemm", [stored(a)[0], stored(b)[0], *inputs[2:]], shape, **flags)
     return with_gradient(product, inputs, pullback)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_models.graph import ops
 from edge_models.graph.convolution import Convolution, add_bias, convolve, widen_for_pool
-from edge_models.graph.functions import relu
+from edge_models.graph.functions import Rectified, relu
 from edge_models.graph.value import INT, Shape, Value
 from edge_models.graph.window import Window
 
@@ -20,7 +20,7 @@ Taps = NDArray[np.int64]
 def max_pool(x: Value, places: Shape, window: Window) -> Value:
     """ReLU and a bias both commute with it, and are cheaper after it."""
     match x.origin:
-        case (function, before) if function is relu and not _runs_natively(x):
+        case Rectified(before) if not _runs_natively(x):
             return relu(max_pool(before, places, window))
         case Convolution() as layer if places == window.positions(x.shape[2:]) and not _runs_natively(x):
             if wide := widen_for_pool(layer, window):

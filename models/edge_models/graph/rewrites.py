@@ -1,20 +1,24 @@
 """Operators that are spelt differently as a graph is written. A rewrite returns None to leave one alone."""
 
+import heapq
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 
 from edge_models.graph import functions, ops
-from edge_models.graph.value import FLOAT, USUAL_BATCH, Unsupported, Value, split_batch, varies
+from edge_models.graph.value import FLOAT, USUAL_BATCH, Shape, Unsupported, Value, split_batch, varies
 
 _SMALL = 256
 _NARROW = 16
+_MOST_AXES = 6
+_GENERAL_TRANSPOSE = 4.0
 Rewrites = Mapping[str, Callable[[Value], Value | None]]
 
 
 def _in_single_moves(value: Value) -> Value | None:
     """The runtime transposes ten times faster where only one axis moves, so axes that move together are
-    merged, and what is left is done in two moves if it can be."""
+    merged, and what is left is done a move at a time."""
     base, order = ops.stored(value)
     if _moves_one_axis(order) or value.size < _SMALL:
         return None
@@ -26,25 +30,55 @@ def _in_single_moves(value: Value) -> Value | None:
         merged = ops.contiguous(ops.reshape(ops.contiguous(base), sizes))
         moved = ops.transpose(merged, [sorted(runs).index(run) for run in runs])
         return ops.reshape(ops.contiguous(moved), value.shape)
-    routes = []
-    for source, target in itertools.permutations(range(base.rank), 2):
-        halfway = ops.move_axis(ops.contiguous(base), source, target)
-        rest = [halfway.attributes["perm"].index(axis) for axis in order]
-        if _moves_one_axis(rest):
-            routes.append((halfway, ops.transpose(ops.contiguous(halfway), rest)))
-    return min(routes, key=lambda route: sum(map(_cost, route)))[1] if routes else None
+    route = _cheapest_route(tuple(_usual(size) for size in base.shape), tuple(order))
+    for move in route:
+        base = ops.transpose(ops.contiguous(base), move)
+    return base if route else None
 
 
 def _moves_one_axis(order: list[int]) -> bool:
     return any((rest := [a for a in order if a != axis]) == sorted(rest) for axis in order)
 
 
-def _cost(move: Value) -> float:
-    """Nanoseconds an element: short runs are copied slowly, but single elements are shuffled in blocks."""
-    last = max(place for place, axis in enumerate(move.attributes["perm"]) if place != axis)
-    factor, power = split_batch(math.prod(move.shape[last + 1 :]))
-    run = factor * USUAL_BATCH**power
-    return 0.35 if run == 1 else 0.2 + 9 / run
+def _usual(size: int) -> int:
+    factor, power = split_batch(size)
+    return int(factor * USUAL_BATCH**power)
+
+
+@cache
+def _cheapest_route(shape: Shape, goal: Shape) -> list[list[int]]:
+    """Costs are nanoseconds an element: short runs copy slowly, but single elements go in blocks."""
+    rank, seen = len(shape), set()
+    queue: list[tuple[float, Shape, list[list[int]]]] = [(0.0, tuple(range(rank)), [])]
+    while queue and rank <= _MOST_AXES:
+        cost, order, route = heapq.heappop(queue)
+        if order == goal:
+            return route
+        if order not in seen:
+            seen.add(order)
+            for source, target in itertools.permutations(range(rank), 2):
+                move = [axis for axis in range(rank) if axis != source]
+                move.insert(target, source)
+                run = math.prod(shape[axis] for axis in order[max(source, target) + 1 :])
+                if (total := cost + (0.35 if run == 1 else 0.2 + 9 / run)) < _GENERAL_TRANSPOSE:
+                    heapq.heappush(queue, (total, tuple(order[axis] for axis in move), [*route, move]))
+    return []
+
+
+def _with_longer_runs(value: Value) -> Value | None:
+    """Broadcasting restarts at the end of each run, so a small operand is first spread along the last axis."""
+    big, small = sorted(value.inputs, key=lambda x: -x.size)
+    if (
+        value.rank < 3
+        or big.shape != value.shape
+        or small.rank < 2
+        or small.shape[-2:] != (value.shape[-2], 1)
+    ):
+        return None
+    wide = (*small.shape[:-1], value.shape[-1])
+    if small.size == 1 or _usual(value.shape[-1]) > 64 or value.size < 16 * math.prod(wide):
+        return None
+    return ops.node(value.op, [x if x is big else ops.expand(x, wide) for x in value.inputs], value.shape)
 
 
 def _without_kept_axes(value: Value) -> Value | None:
@@ -115,7 +149,11 @@ def _refuse(value: Value) -> None:
         raise Unsupported(f"onnxruntime-training has no gradient for {value.op}: use the default engine")
 
 
-FOR_SPEED: Rewrites = {"Transpose": _in_single_moves, "Reshape": _without_kept_axes}
+FOR_SPEED: Rewrites = {
+    "Transpose": _in_single_moves,
+    "Reshape": _without_kept_axes,
+    **dict.fromkeys(("Add", "Sub", "Mul"), _with_longer_runs),
+}
 FOR_TRAINING_PACKAGE: Rewrites = {
     "Transpose": _in_single_moves,
     "ReduceMax": _mean_of_winners,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from edge_models.graph.value import Shape
 
@@ -33,5 +34,5 @@ class Window:
         return tuple((size + 2 * padding - reach - 1) // stride + 1 for size, padding, reach, stride in axes)
 
     @property
-    def attributes(self) -> dict[str, Shape]:
+    def attributes(self) -> dict[str, Any]:
         return {"strides": self.stride, "pads": self.padding * 2, "dilations": self.dilation}

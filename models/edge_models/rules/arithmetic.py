@@ -133,9 +133,8 @@ rule("masked_fill")(lambda c, x, condition, fill: _where(c, condition, fill, x))
 
 @rule("clamp")
 def _clamp(c: Context, x: Value, low: Operand | None, high: Operand | None = None) -> Value:
-    return fn.clip(
-        typed(x, FLOAT), *(None if bound is None else typed(bound, FLOAT) for bound in (low, high))
-    )
+    low, high = (None if bound is None else typed(bound, FLOAT) for bound in (low, high))
+    return fn.clip(typed(x, FLOAT), low, high)
 
 
 rule("clamp_min")(_clamp)

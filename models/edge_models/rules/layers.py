@@ -116,7 +116,7 @@ def _interpolate(c: Context, x: Value, _: Any, corners: bool, factors: Sequence[
         places = (
             np.linspace(0, last, count) if corners else ((np.arange(count) + 0.5) * step - 0.5).clip(0, last)
         )
-        taps = places.astype(np.int64)[:, None] + [0, 1]
+        taps = np.add.outer(places.astype(np.int64), [0, 1])
         x = pooling.mix_taps(x, axis, taps, 1 - abs(taps - places[:, None]))
     return x
 
@@ -134,13 +134,14 @@ def _batch_norm(
         return _by_statistics(x, weight, bias, mean, variance, epsilon)
     count = x.size // x.shape[1]
     c.min_batch = max(c.min_batch, 2 if count == BATCH else 1)
-    y, batch_mean, batch_variance = standardize(x, [0, *range(2, x.rank)], epsilon)
+    gain = weight and ops.reshape(weight, (1, *_by_channel(x)))
+    y, batch_mean, batch_variance = standardize(x, [0, *range(2, x.rank)], epsilon, gain)
     unbiased = mul(batch_variance, div(count, sub(ops.lift(count), 1)))
     for running, current in ((mean, batch_mean), (variance, unbiased)):
         if running:
             before = c.statistics.get(running, running)
             c.statistics[running] = add(mul(before, 1 - momentum), mul(ops.reshape(current, (-1,)), momentum))
-    return affine(y, weight, bias, _by_channel(x))
+    return add_bias(y, bias)
 
 
 def _by_statistics(

@@ -98,7 +98,7 @@ class RayCrew:
         cores = [node["NodeID"] for node in nodes for _ in range(int(node["Resources"].get("CPU", 0)))]
         if not cores:
             raise FedrhbError("the Ray cluster has no CPUs left")
-        # Dealt over the cores in turn, but reserving none: the nodes that are left take on a lost one's crews.
+        # Dealt over the cores but reserving none, so that other nodes can take on a lost one's crews.
         place = NodeAffinitySchedulingStrategy(sorted(cores)[next(_turns) % len(cores)], soft=True)
         return ray.remote(Player).options(num_cpus=0, scheduling_strategy=place).remote()
 

@@ -164,7 +164,8 @@ class Predictor:
 
     def predict(self, data: Data) -> Predictions:
         """Until a window has filled, a stretch's first row stands in for those before it."""
-        source = _source(data)
+        source = _source(data, test=True)
+        source.refresh(self.schema)
         rows = source.rows(self.schema)
         if not len(rows):
             raise FedrhbError("; ".join(source.notes()) or "there are no rows")
@@ -238,21 +239,21 @@ class Predictor:
         }
 
 
-def _source(data: Data) -> Source:
+def _source(data: Data, *, test: bool = False) -> Source:
     if isinstance(data, Source):
         return data
     return FileSource(
-        [str(data)] if isinstance(data, str | PathLike) else data, test=True, needs_targets=False
+        [str(data)] if isinstance(data, str | PathLike) else data, test=test, needs_targets=False
     )
 
 
 def _own_data(folder: Path) -> Source | None:
     from edge_sdk.data.readings import Readings
     from edge_sdk.device.state import READINGS
-    from edge_sdk.device.status import STATUS
+    from edge_sdk.device.status import STATUS, LocalStatus
 
     with suppress(OSError, msgspec.DecodeError, FedrhbError):
-        if paths := msgspec.json.decode((folder / STATUS).read_bytes(), type=dict[str, Any]).get("data"):
+        if paths := msgspec.json.decode((folder / STATUS).read_bytes(), type=LocalStatus).data:
             return FileSource(paths)
         return Readings(folder / READINGS) if (folder / READINGS).exists() else None
     return None

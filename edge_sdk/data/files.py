@@ -32,7 +32,7 @@ class FileSource(Source):
     ) -> None:
         """`lives` are the files of data.test_life."""
         super().__init__()
-        self._paths = [str(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+        self._paths = paths
         self._test, self._lives, self._needs_targets = test, lives, needs_targets
         self._stamps: dict[Path, Stamp] = {}
         self._parts: dict[Path, tuple[Stamp, Rows | None, list[str]]] = {}

@@ -2,12 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_sdk.data.rows import Indices, Mask, Rows, Series, changes, latest, positions
+from edge_sdk.data.rows import Indices, Mask, Rows, changes, latest, positions
 from edge_sdk.data.schema import Schema
 
 
@@ -80,23 +80,28 @@ def held_out_rows(schema: Schema, rows: Rows) -> Mask:
     if not spec.holdout or not len(rows):
         return np.zeros(len(rows), bool)
     if spec.holdout_by == "machine":
-        return np.take([_lot_of_machine(origin) for origin in rows.origins], rows.series) < spec.holdout
+        # Gateways may all call their log the same, so a machine with no name goes by its first reading.
+        firsts = _lots_of_rows(rows.values[changes(rows.series)])
+        lots = [
+            _lot_of_name(one.machine) if one.machine else lot
+            for one, lot in zip(rows.origins, firsts, strict=True)
+        ]
+        return np.take(lots, rows.series) < spec.holdout
     if spec.holdout_by == "time":
         place, length = positions(rows.series)
         return place >= length - np.floor(length * spec.holdout)
-    return _lots_of_rows(rows) < spec.holdout
+    return _lots_of_rows(rows.values) < spec.holdout
 
 
-def _lot_of_machine(origin: Series) -> float:
-    name = origin.machine or PurePath(origin.file).name
+def _lot_of_name(name: str) -> float:
     return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) / 2**32
 
 
-def _lots_of_rows(rows: Rows) -> NDArray[np.float64]:
+def _lots_of_rows(values: NDArray[Any]) -> NDArray[np.float64]:
     """A number in [0, 1) from each row's readings, so that copies of a row fall on the same side."""
-    flat = rows.values.reshape(len(rows), -1)
+    flat = values.reshape(len(values), -1)
     if not flat.shape[1]:
-        flat = np.arange(len(rows))[:, None]
+        flat = np.arange(len(values))[:, None]
     odd = np.uint64(0x9E3779B97F4A7C15)
     factors = np.cumprod(np.full(flat.shape[1], odd))
     step = max(1, 2**20 // flat.shape[1])

@@ -47,7 +47,7 @@ def _role(name: str, schema: Schema) -> str:
     roles = {
         "input": [*schema.numbers, *schema.categories],
         "target": list(spec.target),
-        "time": [spec.time or ""],
+        "time": [spec.time or "", spec.clock or ""],
         "machine": [spec.machine or ""],
         "alarm": [spec.alarm or ""],
     }
@@ -119,4 +119,4 @@ def _format(file: TextFile) -> str:
         return "one JSON object a line"
     header = f"header on line {file.layout.header_line}" if file.layout.header_line else "no header"
     decimal = "decimal comma" if file.decimal == "," else "decimal point"
-    return f"separated by {SEPARATORS[file.layout.separator]}, {decimal}, {header}"
+    return f"separated by {SEPARATORS[file.layout.separator[0]]}, {decimal}, {header}"

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 _SEPARATORS = re.compile(r"[^\w+%#]|_")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d{1,2})?")
 
 
+@lru_cache(maxsize=2**14)
 def column_key(name: str) -> str:
     """Letter case, spaces and punctuation do not tell columns apart."""
     folded = unicodedata.normalize("NFKC", name).casefold()
@@ -17,7 +19,7 @@ def column_key(name: str) -> str:
 def label_key(label: object) -> str:
     """Nor do letter case and spacing tell labels apart, and 1.0 is 1."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    text = text.removesuffix(".") or text
+    text = re.sub(r"^'(?=[=@+-])|(?<=.)\.$", "", text)  # a spreadsheet's guard against formulas; a full stop
     if _NUMBER.fullmatch(text) and not text.isdigit():
         return f"{float(text.replace(',', '.')):.15g}"
     return {"true": "1", "false": "0"}.get(text, text)
@@ -29,8 +31,8 @@ def tidy(label: str) -> str:
 
 def find_column(name: str, names: Sequence[str]) -> list[int]:
     """Where `name` may be. An exact spelling wins, so that `t` and `T` can both be columns."""
-    if exact := [place for place, other in enumerate(names) if other == name]:
-        return exact
+    if exact := names.count(name):
+        return [names.index(name)] if exact == 1 else [at for at, other in enumerate(names) if other == name]
     key = column_key(name)
     return [place for place, other in enumerate(names) if column_key(other) == key]
 

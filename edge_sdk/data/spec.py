@@ -28,6 +28,8 @@ class DataSpec(Section, frozen=True):
     """Text inputs, and how many of their values the model tells apart."""
     classes: tuple[str | int, ...] = ()
     time: str | None = None
+    clock: str | None = None
+    """The time of day, where `time` holds only the date."""
     machine: str | None = None
     remaining_life: Positive | None = None
     """Makes the target the rows left until each machine's last, capped at this."""

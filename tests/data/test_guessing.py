@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data.making import job_of, pump_rows, schema_of, write
+from data.making import job_of, pump_rows, read, schema_of, write
 from edge_sdk.data.infer import examine
 from edge_sdk.errors import FedrhbError
 
@@ -55,6 +55,17 @@ def test_columns_that_give_the_target_away_are_found(tmp_path, rng):
     path = table(tmp_path, **columns, door=rng.integers(2, size=2000), fault=fault, kelvin=load + 273)
     assert list(examine(job_of(paths=path)).giveaways) == ["kind", "cost"]
     assert list(examine(job_of(paths=path, target="load")).giveaways) == ["kelvin"]
+
+
+def test_a_column_that_few_files_have_is_left_out_and_one_that_few_lack_is_named(tmp_path):
+    header, *rows = pump_rows(30)
+    write(tmp_path / "1.csv", [["note", *header[2:]], *(["x", *row[2:]] for row in rows)])
+    for name in ("2.csv", "3.csv"):
+        write(tmp_path / name, [header, *rows])
+    findings = examine(job_of(paths=str(tmp_path), target="state"))
+    assert "2.csv: no column 'note', so it is left out" in " ".join(findings.guesses)
+    with pytest.raises(FedrhbError, match=r"1\.csv has no column 'Speed"):
+        read(tmp_path, findings.schema)
 
 
 def test_one_hot_targets_and_a_class_that_comes_late(tmp_path, rng):

@@ -169,6 +169,23 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
         read(tmp_path / "a.csv", schema_of("regress", columns=["a", "y"], target="y"))
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "inputs"),
+    [
+        ("level", "{n},5", ("level",)),
+        ("time level", "2024-01-01 10:00:{n:02} {n}.5", ("level",)),
+        ("day,clock,level", "31.01.2024,10:00:{n:02},{n}.5", ("level",)),
+        ("400,410,420,kind", "{n}.5,9.5,3.5,oil", ("400", "410", "420")),
+    ],
+)
+def test_less_usual_headers(tmp_path, header, row, inputs):
+    path = write(tmp_path / "a.csv", [[header], *([row.format(n=n)] for n in range(30))])
+    schema = schema_of("anomaly", paths=path)
+    rows, _ = read(path, schema)
+    assert schema.numbers == inputs and sorted(rows.values[:, 0]) == [n + 0.5 for n in range(30)]
+    assert rows.times is None or set(np.diff(rows.times)) == {1}
+
+
 def test_the_decimal_option_settles_a_doubt(tmp_path):
     (tmp_path / "a.csv").write_text('a,y\n"1,234",1\n')
     for mark, value in ((",", 1.234), (".", 1234)):

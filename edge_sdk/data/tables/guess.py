@@ -11,6 +11,7 @@ from edge_sdk import limits
 from edge_sdk.basics import Task
 from edge_sdk.data.names import find_column, label_key, listing, natural_order, quote
 from edge_sdk.data.spec import DataSpec
+from edge_sdk.data.tables.numbers import read_number
 from edge_sdk.data.tables.survey import Column, Survey
 from edge_sdk.data.tables.times import is_time
 from edge_sdk.errors import FedrhbError
@@ -72,7 +73,9 @@ def kind_of(column: Column, *, first: bool) -> Kind:
     since_1970 = any(1e9 < column.present.min() / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
     if (_TIME.search(words) and (ordered or "stamp" in words)) or (ordered and since_1970):
         return "time"
-    counts_rows = (steps == 1).all() or (first and column.is_whole and (steps > 0).all() and len(steps) > 20)
+    counts_rows = column.is_whole and (
+        (steps == 1).all() or (first and (steps > 0).all() and len(steps) > 20)
+    )
     return "identifier" if counts_rows else "number"
 
 
@@ -93,13 +96,14 @@ def spelt_as_in(names: Sequence[str], spec: DataSpec, where: str) -> DataSpec:
         ignore=tuple(dict.fromkeys(map(spelt, spec.ignore))),
         categories=spec.categories and {spelt(name): slots for name, slots in spec.categories.items()},
         time=spec.time and spelt(spec.time),
+        clock=spec.clock and spelt(spec.clock),
         machine=spec.machine and spelt(spec.machine),
         alarm=spec.alarm and spelt(spec.alarm),
     )
 
 
 def input_names(spec: DataSpec) -> list[str]:
-    taken = {*spec.target, *spec.ignore, spec.time, spec.machine, spec.alarm}
+    taken = {*spec.target, *spec.ignore, spec.time, spec.clock, spec.machine, spec.alarm}
     return [name for name in spec.columns if name not in taken]
 
 
@@ -198,6 +202,8 @@ def _classes(target: Column) -> tuple[str, ...]:
     ]
     if [label_key(label) for label in labels] in (["0"], ["1"]):
         return ("0", "1")
+    if not target.texts:
+        return tuple(sorted(labels, key=lambda label: read_number(label, ".") or 0))
     return tuple(sorted(labels, key=natural_order))
 
 

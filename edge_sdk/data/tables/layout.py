@@ -5,15 +5,21 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from edge_sdk import limits
 from edge_sdk.data.names import column_key
 from edge_sdk.data.tables.notes import place
-from edge_sdk.data.tables.numbers import is_number, is_text
+from edge_sdk.data.tables.numbers import is_number, is_text, read_number
 from edge_sdk.errors import FedrhbError
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_WORD = re.compile(r'"([^"]*)"|(\S+)')
+_DATED = "  "
+"""Spaces, but for the one between a date and its time of day."""
+_WORDS = {
+    " ": re.compile(r'"([^"]*)"|(\S+)'),
+    _DATED: re.compile(r'"([^"]*)"|(\d+[/.-]\d+[/.-]\d+ \d\d?:\S+|\S+)'),
+}
 _SAMPLE_LINES = 100
 _SAMPLE_CELLS = 20_000
 
@@ -34,9 +40,14 @@ class Layout:
 
 
 def records(lines: Sequence[str], separator: str, file: str, first: int = 1) -> Iterator[Record]:
-    if separator == " ":
+    if separator in _WORDS:
         for number, line in enumerate(lines, first):
-            yield number, ["".join(word) for word in _WORD.findall(line)] if '"' in line else line.split()
+            yield (
+                number,
+                line.split()
+                if separator == " " and '"' not in line
+                else list(map("".join, _WORDS[separator].findall(line))),
+            )
         return
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -111,6 +122,15 @@ def _separator(lines: Sequence[str], file: str) -> str:
             return " "
     if good == [" "] and not any(is_number(word.strip('"')) for line in lines[-10:] for word in line.split()):
         return "\t"
+    filled = [line for line in lines if line.strip()]
+    if good[:1] == [","] and "," not in filled[0] and all(map(is_number, filled[1:])):
+        return "\t"  # one named column, with decimal commas
+    if good == [" "]:
+        apart, joined = ([len(cells) for _, cells in records(filled, one, file)] for one in _WORDS)
+        headers = [width for width, other in zip(apart, joined, strict=True) if width == other]
+        return (
+            _DATED if joined[-1] < apart[-1] and joined[-1] in headers and apart[-1] not in headers else " "
+        )
     return good[0] if good else "\t"
 
 
@@ -140,14 +160,17 @@ def _header(rows: Sequence[Record], top: int, width: int, expected: set[str]) ->
     cells = [cell.strip() for cell in rows[top][1][:width]]
     later = {cell.strip() for _, row in rows[top + 1 :] for cell in row}
     counted = [cell for cell in cells if cell]
+    numbers = [read_number(cell, ".") or 0 for cell in cells if is_number(cell)]
+    labels = [at for at, cell in enumerate(cells) if is_text(cell) and cell not in later]
+    repeated = any(
+        5 * len({row[at] for _, row in rows[top + 1 :] if at < len(row)}) < len(rows) for at in labels
+    )
+    keys = {column_key(cell) for cell in counted}
     is_header = (
-        known([cell for cell in cells if cell not in later])
-        or (
-            len(counted) > 2
-            and {column_key(cell) for cell in counted} <= expected
-            and len(set(counted)) == len(counted)
-        )
+        known([cells[at] for at in labels])
+        or (len(keys) == len(counted) > 2 and keys <= expected)
         or (len(counted) > 3 and counted[:-1] == [str(number) for number in range(len(counted) - 1)])
+        or (repeated and len(numbers) > 2 and all(a < b for a, b in pairwise(numbers)))
     )
     return top if is_header else None
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_sdk import limits
 from edge_sdk.data.names import find_column, label_key, listing, quote, tidy
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.statistics import LONGEST_LABEL
@@ -44,7 +45,7 @@ class Parser:
     def __init__(self, schema: Schema, *, needs_targets: bool) -> None:
         self.schema = schema
         self.categories = {name: Vocabulary(_MOST_LABELS) for name in schema.categories}
-        self.machines = Vocabulary(2**31)
+        self.machines = Vocabulary(limits.DEVICES)
         self._needs_targets = needs_targets
         self._absent = NO_LABEL | {label_key(marker) for marker in schema.spec.missing}
         self._markers = np.array([one for one in schema.spec.missing if not isinstance(one, str)], np.float32)
@@ -71,7 +72,12 @@ class Parser:
         if spec.machine and (piece["machines"] >= 0).any():
             _note(notes, "no machine is named, so the row stands apart", block, piece["machines"] < 0)
         if spec.time:
-            piece["times"] = read_times(cells[spec.time], block.decimal)
+            moments = cells[spec.time]
+            if spec.clock:
+                moments = [
+                    f"{day} {clock}".strip() for day, clock in zip(moments, cells[spec.clock], strict=True)
+                ]
+            piece["times"] = read_times(moments, block.decimal)
             unread = np.isnan(piece["times"]).all(axis=1)
             _note(notes, f"no readable time in {quote(spec.time)}, so the row keeps its place", block, unread)
         if spec.alarm:
@@ -86,7 +92,9 @@ class Parser:
             needed.update(spec.target if schema.task != "anomaly" else ())
             needed.update(filter(None, [spec.alarm, spec.time if spec.alarm_periods else None]))
         wanted = list(
-            dict.fromkeys([*inputs, *spec.target, *filter(None, (spec.time, spec.machine, spec.alarm))])
+            dict.fromkeys(
+                [*inputs, *spec.target, *filter(None, (spec.time, spec.clock, spec.machine, spec.alarm))]
+            )
         )
         names = block.names if block.headed else self._assumed_names(block, inputs, notes)
         if names not in self._places:

@@ -32,6 +32,8 @@ class Column:
     """The first rows, as numbers."""
     distinct: dict[str, None] = field(default_factory=dict)
     """Every spelling, until there are too many."""
+    having: set[str] = field(default_factory=set)
+    """The files that have it."""
 
     @cached_property
     def numbers(self) -> NDArray[np.float64]:
@@ -75,8 +77,13 @@ class Survey:
 
 
 def survey(paths: Sequence[Path], spec: DataSpec) -> Survey:
-    """Of the columns that every file has."""
-    named = [*spec.columns, *spec.target, *spec.ignore, *filter(None, (spec.time, spec.machine, spec.alarm))]
+    """Of the columns that most files have. Reading then names any file that lacks an input."""
+    named = [
+        *spec.columns,
+        *spec.target,
+        *spec.ignore,
+        *filter(None, (spec.time, spec.clock, spec.machine, spec.alarm)),
+    ]
     files = [TextFile(path, named, spec.encoding, spec.decimal) for path in paths]
     absent = NO_LABEL | {label_key(marker) for marker in spec.missing}
     columns: dict[str, Column] = {}
@@ -84,31 +91,27 @@ def survey(paths: Sequence[Path], spec: DataSpec) -> Survey:
     passing = Notes()
     for block, finished in _blocks(files, passing):
         names = _names(block, spec.columns or tuple(columns))
-        if not columns or block.sparse:
-            for name in spec.columns or names:
-                if not find_column(name, list(columns)) or (not rows and name not in columns):
-                    taken = len(next(iter(columns.values())).sample) if columns else 0
-                    columns[name] = Column(name, absent, [""] * taken, [np.full(taken, np.nan)])
+        taken = len(next(iter(columns.values())).sample) if columns else 0
+        known = list(columns)
+        for name in spec.columns or names:
+            if not find_column(name, known):
+                columns[name] = Column(name, absent, [""] * taken, [np.full(taken, np.nan)])
+        if len(columns) > 2 * limits.TABLE_COLUMNS:
+            raise FedrhbError(
+                f"with {block.file} there are more than {limits.TABLE_COLUMNS} different columns"
+            )
         chosen = slice(-rows % step, None, step)
-        for name, column in list(columns.items()):
-            if not (found := find_column(name, names)) and not block.sparse and not spec.columns:
-                if name in named or any(find_column(one, [name]) for one in named):
-                    raise FedrhbError(
-                        f"{block.file} has no column {listing([name])}; it has {listing(names, 30)}"
-                    )
-                passing.add(f"no column {listing([name])}, so it is left out everywhere", block.file)
-                del columns[name]
-                continue
+        for name, column in columns.items():
+            if (found := find_column(name, names)) or block.sparse:
+                column.having.add(block.file)
             cells = block.columns[found[0]] if found else [""] * len(block.lines)
             column.sample += cells[chosen]
             column.sampled.append(read_numbers(cells[chosen], block.decimal)[0])
-            if not rows:
+            if not len(column.head) and found:
                 column.head = read_numbers(cells[:_HEAD], block.decimal)[0]
             # Half a label is no class.
             if len(column.distinct) <= 2 * limits.CLASSES and (finished or rows < 20):
                 column.distinct.update(dict.fromkeys(cells))
-        if not columns:
-            raise FedrhbError(f"{block.file} shares no column with {files[0].name}")
         rows += len(block.lines)
         while rows // step > max(1000, _SAMPLE_CELLS // len(columns)):
             step *= 2
@@ -116,6 +119,15 @@ def survey(paths: Sequence[Path], spec: DataSpec) -> Survey:
                 column.sample, column.sampled = column.sample[::2], [np.concatenate(column.sampled)[::2]]
     if not rows:
         raise FedrhbError(f"there are no rows in {listing(map(str, paths), 3)}")
+    filled = set.union(*(column.having for column in columns.values()))
+    for name, column in list(columns.items()):
+        if 2 * len(column.having) <= len(filled) and not find_column(name, named):
+            passing.add(
+                f"no column {listing([name])}, so it is left out everywhere", min(filled - column.having)
+            )
+            del columns[name]
+    if not columns:
+        raise FedrhbError(f"{listing(sorted(filled), 3)} have no column in common")
     return Survey(columns, rows, files, [*(file.notes for file in files), passing])
 
 

@@ -60,13 +60,16 @@ def load_fleet(job: Job) -> FleetData:
     if own is None and len(taken := _server_share(job, schema, partition, plan.train, rng)):
         own, pool = FixedSource(rows.select(taken)), np.delete(pool, taken)
     groups = deal(schema, rows, pool, partition, job.simulation.devices, rng)
-    shards = {}
+    shards, held_out = {}, 0
     for name, group in groups.items():
         part = rows.select(group)
         if len((own_plan := make_plan(schema, part)).train) or len(own_plan.held_out):
             shards[name] = Shard.of(part, len(schema.classes))
+            held_out += len(own_plan.held_out)
     if not shards:
         raise FedrhbError(f"shared among {len(groups)} devices, the rows fill no window; use fewer devices")
+    if test is None and not held_out:
+        log.warning("no example is held out, so nothing tests the model: give --test, or raise data.holdout")
     if idle := [name for name in groups if name not in shards]:
         log.warning("left out for want of a single example: %s", listing(idle))
     return FleetData(schema, shards, own, test, is_demo(job))

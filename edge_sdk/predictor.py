@@ -177,11 +177,14 @@ class Predictor:
         given = np.concatenate(list(self._model.answers(examples)))
         metrics: dict[str, Any] = {}
         if (known := rows.labelled[order]).any() and not self.schema.spec.remaining_life:
-            tally = tally_of(self.schema, [given[known]], examples.truth[known], self.calibration)
+            tally = tally_of(Examples(examples.encoder, order[known]), [given[known]], self.calibration)
             metrics = summarise(self.schema, self._statistics, [tally])
         notes = source.notes() + unknown_categories(examples.encoder)
         return Predictions(
-            {name: column[order] for name, column in where.items()}, self._worded(given), metrics, notes
+            {name: column[order] for name, column in where.items()},
+            self._worded(examples, given),
+            metrics,
+            notes,
         )
 
     def score(self, reading: Mapping[str, Any] | bytes | str) -> dict[str, Any]:
@@ -210,14 +213,14 @@ class Predictor:
         )
         return {
             name: column.tolist()[0]
-            for name, column in self._worded(next(self._model.answers(examples))).items()
+            for name, column in self._worded(examples, next(self._model.answers(examples))).items()
         }
 
     def notes(self) -> list[str]:
         """What was missing or unreadable in the live readings so far."""
         return describe([self._notes])
 
-    def _worded(self, given: Floats) -> Columns:
+    def _worded(self, examples: Examples, given: Floats) -> Columns:
         schema = self.schema
         if schema.task == "regress":
             return dict(zip(schema.targets, given.T, strict=True))
@@ -234,7 +237,9 @@ class Predictor:
         return {
             "score": excess.max(axis=1),
             "threshold": np.full(len(given), self.calibration.threshold, np.float32),
-            "anomaly": (excess.max(axis=1) > self.calibration.threshold).astype(np.int8),
+            "anomaly": self.calibration.alarms(given, examples.encoder.is_filled(examples.ends)).astype(
+                np.int8
+            ),
             "sensor": np.array(sensors, object)[excess.argmax(axis=1)],
         }
 

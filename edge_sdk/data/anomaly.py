@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_sdk.basics import Floats
 from edge_sdk.data.examples import Examples
-from edge_sdk.data.rows import Indices
+from edge_sdk.data.rows import Indices, Mask
 
 _MOST_VALUES = 1_000_000
 _SHORT_RECORD = 40
@@ -35,6 +35,10 @@ class Calibration:
     def scores(self, errors: Floats) -> Floats:
         highest: Floats = self.excess(errors).max(axis=1)
         return highest
+
+    def alarms(self, errors: Floats, filled: Mask) -> Mask:
+        """A window that has not yet filled looks unlike any normal one, so it raises none."""
+        return filled & ~(self.scores(errors) <= self.threshold)
 
 
 def calibrate(normal: Examples, errors_of: Callable[[Examples], Iterable[Floats]]) -> Calibration:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_sdk.basics import Floats
 from edge_sdk.data.holdout import stretch_starts, window_of
 from edge_sdk.data.names import label_key
-from edge_sdk.data.rows import Indices, Rows
+from edge_sdk.data.rows import Indices, Mask, Rows
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.statistics import Statistics
 
@@ -34,6 +34,10 @@ class Encoder:
             return ends
         span: Indices = np.maximum(ends[:, None] + self._offsets, self._starts[ends, None])
         return span
+
+    def is_filled(self, ends: Indices) -> Mask:
+        filled: Mask = ends + self._offsets[0] >= self._starts[ends]
+        return filled
 
     def inputs(self, ends: Indices) -> Floats:
         span = self.span(ends)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_sdk.basics import Floats, Task
 from edge_sdk.data.anomaly import Calibration, calibrate
 from edge_sdk.data.base import Source
-from edge_sdk.data.examples import Split
+from edge_sdk.data.examples import Examples, Split
 from edge_sdk.data.outputs import Infer, answers, log_softmax
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.statistics import Statistics
@@ -46,16 +46,15 @@ def assess(schema: Schema, statistics: Statistics, split: Split, infer: Infer) -
     calibration = None
     if schema.task == "anomaly" and len(split.train):
         calibration = calibrate(split.train, lambda examples: answers(examples, infer))
-    return tally_of(schema, answers(split.held_out, infer), split.held_out.truth, calibration)
+    return tally_of(split.held_out, answers(split.held_out, infer), calibration)
 
 
-def tally_of(
-    schema: Schema, answered: Iterable[Floats], truths: NDArray[Any], calibration: Calibration | None
-) -> Tally:
+def tally_of(examples: Examples, answered: Iterable[Floats], calibration: Calibration | None) -> Tally:
+    schema, truths = examples.encoder.schema, examples.truth
     errors, cells, first = np.zeros(len(schema.targets) or 1), [], 0
     normal_share = float((truths <= 0).mean()) or 1.0
     for given in answered:
-        truth = truths[first : first + len(given)]
+        truth, ends = truths[first : first + len(given)], examples.ends[first : first + len(given)]
         first += len(given)
         with np.errstate(all="ignore"):
             if schema.task == "regress":
@@ -67,7 +66,9 @@ def tally_of(
                 # Anomalies are meant to be reconstructed badly, so they add nothing to the loss.
                 errors += np.square(given[truth <= 0], dtype=np.float64).sum() / given.shape[2] / normal_share
                 if calibration:
-                    cells.append(2 * (truth > 0) + ~(calibration.scores(given) <= calibration.threshold))
+                    cells.append(
+                        2 * (truth > 0) + calibration.alarms(given, examples.encoder.is_filled(ends))
+                    )
     return Tally(
         len(truths),
         tuple(np.fmin(errors, _WORST).clip(0).tolist()),

@@ -168,7 +168,7 @@ def test_a_calibrated_detector_names_the_sensor(tmp_path):
     readings[100:, 1] += 1
     got = predictor.predict(array_source(readings)).answers
     assert got["anomaly"][:100].mean() < 0.05 and got["anomaly"][105:].all()
-    assert set(got["sensor"][105:]) == {"heat"}
+    assert not got["anomaly"][:7].any() and set(got["sensor"][105:]) == {"heat"}
 
 
 def test_files_that_are_no_model_are_named(tmp_path):

@@ -118,9 +118,15 @@ def guess(found: Survey, task: Task | None, spec: DataSpec, notes: list[str]) ->
         spec = replace(spec, target=_likely_target(usable, task))
         if spec.target:
             notes.append(f"took {listing(spec.target)} as the target; choose another with --target")
+    times = [name for name, kind in kinds.items() if kind == "time" and found.columns[name].texts]
+    dates = [name for name in times if ":" not in found.columns[name].texts[0]]
+    clocks = [name for name in times if re.match(r"\s*\d\d?:\d\d", found.columns[name].texts[0])]
+    if dates and clocks and not spec.time:
+        spec = replace(spec, time=dates[0], clock=clocks[0])
+        notes.append(f"columns {listing([dates[0], clocks[0]])} are the time, and no inputs")
     for name, kind in kinds.items():
         if (
-            name in spec.target
+            name in (*spec.target, spec.time, spec.clock)
             or kind in ("number", "category")
             or (listed and is_numeric(found.columns[name]))
         ):

@@ -1,4 +1,4 @@
-"""Models of kinds that are not built in. Of these, the compiler was tuned on residual_network alone."""
+"""Models of kinds that are not built in. Of these, the compiler was tuned on the two image networks."""
 
 import torch
 from torch import nn

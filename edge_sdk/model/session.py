@@ -1,5 +1,8 @@
 """ONNX Runtime sessions fit for a gateway."""
 
+from contextlib import suppress
+from functools import cache
+
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
@@ -32,6 +35,13 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     return options
 
 
+@cache
+def _share_an_arena() -> None:
+    kind, memory = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    with suppress(RuntimeError):  # the program around us has already registered one
+        onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", kind, 0, memory), None)
+
+
 def open_session(graph: bytes, threads: int = 1, *, planned: bool = False) -> onnxruntime.InferenceSession:
     """Raises Refusal for a graph that is damaged or reaches outside itself.
 
@@ -40,6 +50,11 @@ def open_session(graph: bytes, threads: int = 1, *, planned: bool = False) -> on
     screen(graph)
     options = session_options(threads)
     options.enable_mem_pattern = planned
+    # Running in the compiler's order, freeing each tensor at once, into one arena keeps the peak low.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_reuse = False
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    _share_an_arena()
     try:
         return onnxruntime.InferenceSession(
             graph, options, providers=["CPUExecutionProvider"], enable_fallback=False

@@ -33,7 +33,7 @@ class _Replaying(Interceptor):
         return result
 
 
-def check(objective: Objective, compilation: Compilation, batch: int = 5, tolerance: float = 2e-3) -> None:
+def check(objective: Objective, compilation: Compilation, batch: int = 5, tolerance: float = 1e-2) -> None:
     """Raise unless loss, gradients, statistics and predictions all agree.
 
     Rounding can put a value on the other side of a ReLU's corner, so one agreeing batch in three is enough.

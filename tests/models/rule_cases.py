@@ -238,6 +238,10 @@ CASES = {
     "linear": (SERIES, lambda: nn.Sequential(nn.Linear(10, 5, bias=False), nn.Linear(5, 2))),
     "conv same": (SERIES, lambda: nn.Conv1d(4, 9, 4, padding="same")),
     "conv reflected": (IMAGE, lambda: nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect")),
+    "conv pointwise": (
+        IMAGE,
+        lambda: nn.Sequential(nn.Conv2d(3, 3, 3, groups=3), nn.Conv2d(3, 9, 1), nn.MaxPool2d(2)),
+    ),
     "conv 3d": (
         VOLUME,
         lambda: nn.Sequential(

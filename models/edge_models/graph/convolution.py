@@ -36,6 +36,9 @@ def convolve(layer: Convolution) -> Value:
         shape = (x.shape[0], weight.shape[0], *window.positions(x.shape[2:]))
         y = ops.node("Conv", inputs, shape, group=layer.groups, **window.attributes)
         y = ops.with_gradient(y, [x], lambda g: [_spread(g, layer)])
+    elif window.tiles and set(window.kernel) == {1} and layer.groups == 1:
+        y = ops.linear(ops.move_axis(x, 1, -1), ops.reshape(weight, weight.shape[:2]), bias)
+        y = ops.move_axis(y, -1, 1)
     else:
         y = spectral.convolve(x, weight, window) if _spectra_pay(layer) else _by_patches(layer)
         y = add_bias(y, bias)

@@ -56,7 +56,9 @@ def with_gradient(result: Value, inputs: Sequence[Value], pullback: Pullback) ->
     """`result`, differentiated by `pullback` instead of through the operators that made it."""
     if not any(value.learns for value in inputs):
         return result
-    return node("alias", [result, *inputs], result.shape, lambda g: [None, *pullback(g)])
+    base, places = stored(result)
+    alias = node("alias", [base, *inputs], base.shape, lambda g: [None, *pullback(transpose(g, places))])
+    return transpose(alias, places)
 
 
 def with_gradients(results: Sequence[Value], inputs: Sequence[Value], pullback: Pullback) -> list[Value]:

@@ -63,11 +63,12 @@ def adaptive_average_pool(x: Value, places: Shape) -> Value:
 
 def mix_taps(x: Value, axis: int, taps: Taps, shares: NDArray[Any]) -> Value:
     """Each place becomes the weighted sum of its taps."""
-    shares = (
-        shares.flat[0] if np.ptp(shares) == 0 else shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
-    )
     windows = _windows(x, axis, taps.clip(0, x.shape[axis] - 1))
-    mixed = ops.total(ops.mul(windows, ops.constant(shares)), [axis + 1])
+    if np.ptp(shares) == 0:
+        mixed = ops.mul(ops.total(windows, [axis + 1]), float(shares.flat[0]))
+    else:
+        shares = shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
+        mixed = ops.total(ops.mul(windows, ops.constant(shares)), [axis + 1])
     return ops.reshape(mixed, ops.resized(x.shape, axis, len(taps)))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from edge_models.graph import functions, ops
-from edge_models.graph.value import FLOAT, USUAL_BATCH, Shape, Unsupported, Value, split_batch, varies
+from edge_models.graph.value import BATCH, FLOAT, USUAL_BATCH, Shape, Unsupported, Value, split_batch, varies
 
 _SMALL = 256
 _NARROW = 16
@@ -66,7 +66,11 @@ def _cheapest_route(shape: Shape, goal: Shape) -> list[list[int]]:
 
 
 def _with_longer_runs(value: Value) -> Value | None:
-    """Broadcasting restarts at the end of each run, so a small operand is first spread along the last axis."""
+    """Broadcasting restarts at the end of each run, so a last axis of one is dropped, and a small operand
+    is spread along a short one."""
+    if value.shape[-1:] == (1,) and value.size > BATCH:
+        inputs = [ops.reshape(ops.contiguous(x), x.shape[:-1]) for x in value.inputs]
+        return ops.reshape(ops.node(value.op, inputs, value.shape[:-1]), value.shape)
     big, small = sorted(value.inputs, key=lambda x: -x.size)
     if (
         value.rank < 3
@@ -152,7 +156,7 @@ def _refuse(value: Value) -> None:
 FOR_SPEED: Rewrites = {
     "Transpose": _in_single_moves,
     "Reshape": _without_kept_axes,
-    **dict.fromkeys(("Add", "Sub", "Mul"), _with_longer_runs),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _with_longer_runs),
 }
 FOR_TRAINING_PACKAGE: Rewrites = {
     "Transpose": _in_single_moves,

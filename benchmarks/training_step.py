@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=[*MODELS, *OWN_MODELS], default=[*MODELS, *OWN_MODELS])
     parser.add_argument("--batches", nargs="+", type=int, default=[8, 32, 256])
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--tiny", action="store_true", help="one case, to show that it works")
     arguments = parser.parse_args()
     if arguments.tiny:

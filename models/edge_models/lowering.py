@@ -44,7 +44,10 @@ class _Lowering:
     def run(self, call: Call) -> None:
         first = call.arguments[0]
         if call.op._schema.is_mutable and torch.Tag.inplace_view not in call.op.tags:
-            self._write(first, self._apply(call, self.value(first))[0])
+            old = self.value(first)
+            new = self._apply(call, old)[0]
+            # A write that autograd does not see leaves the old gradient path in place.
+            self._write(first, new if call.tracks_gradient else ops.with_gradient(new, [old], lambda g: [g]))
         elif call.op._schema.is_mutable:
             self._evaluate(call)
         elif call.results != [first]:

@@ -165,7 +165,7 @@ FOR_TRAINING_PACKAGE: Rewrites = {
     "Concat": _padded_and_added,
     "part": _sliced,
     "Pow": _power,
-    **dict.fromkeys(("Ceil", "CumSum", "Floor", "Round", "Sign"), _refuse),
+    **dict.fromkeys(("Atan", "Ceil", "CumSum", "Floor", "Round", "Sign"), _refuse),
     "Cos": lambda value: functions.sin(ops.add(value.inputs[0], math.pi / 2)) if value.learns else None,
 }
 """onnxruntime-training has no gradient for these, or a wrong one."""

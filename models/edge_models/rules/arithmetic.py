@@ -24,8 +24,10 @@ def _hardsigmoid(x: Value) -> Value:
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "abs": fn.absolute,
+    "atan": fn.atan,
     "ceil": lambda x: ops.elementwise("Ceil", [x]),
     "cos": fn.cos,
+    "cosh": lambda x: mul(add(fn.exp(x), fn.exp(mul(x, -1))), 0.5),
     "erf": fn.erf,
     "exp": fn.exp,
     "expm1": lambda x: sub(fn.exp(x), 1),
@@ -34,6 +36,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "hardswish": lambda x: mul(x, _hardsigmoid(x)),
     "isnan": lambda x: ops.elementwise("IsNaN", [x], dtype=BOOL),
     "log": fn.log,
+    "log2": lambda x: div(fn.log(x), math.log(2)),
+    "log10": lambda x: div(fn.log(x), math.log(10)),
     "log1p": lambda x: fn.log(add(x, 1)),
     "log_sigmoid": lambda x: mul(fn.softplus(mul(x, -1)), -1),
     "mish": lambda x: mul(x, fn.tanh(fn.softplus(x))),

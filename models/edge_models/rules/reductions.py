@@ -78,7 +78,17 @@ def _root(x: Value) -> Value:
     )
 
 
-rule("std")(lambda c, x, *options: _root(_var(c, x, *options)))
+@rule("std")
+def _std(c: Context, x: Value, *options: Any) -> Value:
+    return _root(_var(c, x, *options))
+
+
+def _with_mean(spread: Callable[..., Value], c: Context, x: Value, *options: Any) -> tuple[Value, Value]:
+    return spread(c, x, *options), _reduce(ops.mean, c, x, *([] if c.overload == "default" else options))
+
+
+rule("var_mean")(partial(_with_mean, _var))
+rule("std_mean")(partial(_with_mean, _std))
 
 
 @rule("linalg_vector_norm")

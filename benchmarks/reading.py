@@ -15,20 +15,26 @@ from pathlib import Path
 import numpy as np
 
 SENSORS = [f"sensor {number}" for number in range(1, 11)]
-STYLES = {"plain": (",", ".", "%Y-%m-%d %H:%M:%S"), "German Excel": (";", ",", "%d.%m.%Y %H:%M:%S")}
+STYLES = {
+    "plain": (",", ".", "%Y-%m-%d %H:%M:%S", 1),
+    "German Excel": (";", ",", "%d.%m.%Y %H:%M:%S", 1),
+    "three machines in turn": (",", ".", "%Y-%m-%d %H:%M:%S", 3),
+}
 
 
 def write_log(path: Path, first: int, rows: int, style: str) -> None:
-    separator, decimal, dates = STYLES[style]
+    separator, decimal, dates, machines = STYLES[style]
     rng = np.random.default_rng(first)
     with path.open("a") as file:
         if not first:
-            print("time", *SENSORS, "mode", "fault", sep=separator, file=file)
+            print("time", "machine", *SENSORS, "mode", "fault", sep=separator, file=file)
         for row in range(first, first + rows):
             readings = separator.join(f"{value:.3f}" for value in rng.normal(50, 10, len(SENSORS)).tolist())
             moment = (datetime(2025, 3, 14) + timedelta(seconds=row)).strftime(dates)
             mode, fault = ("idle", "load")[row // 500 % 2], int(row % 97 == 0)
-            print(moment, readings.replace(".", decimal), mode, fault, sep=separator, file=file)
+            print(
+                moment, row % machines, readings.replace(".", decimal), mode, fault, sep=separator, file=file
+            )
 
 
 def as_a_device(path: Path, rows: int, style: str) -> None:
@@ -41,11 +47,12 @@ def as_a_device(path: Path, rows: int, style: str) -> None:
     from edge_sdk.job import Job
 
     spec = DataSpec(
-        columns=("time", *SENSORS, "mode", "fault"),
+        columns=("time", "machine", *SENSORS, "mode", "fault"),
         target=("fault",),
         classes=(0, 1),
         categories={"mode": 4},
         time="time",
+        machine="machine",
         window=30,
     )
     schema, source = schema_for(Job(task="classify", data=spec)), open_source([str(path)])

@@ -35,7 +35,7 @@ class Source(ABC):
         return changed
 
     def rows(self, schema: Schema) -> Rows:
-        if schema != self._schema:
+        if schema != self._schema or self._rows is None:
             self._load(schema)
         assert self._rows is not None
         return self._rows
@@ -67,11 +67,15 @@ class Source(ABC):
             notes += unknown_categories(split.train.encoder)
         return notes
 
+    def _let_go(self) -> None:
+        """Frees the old rows before the new are put together."""
+        self._rows, self._plan, self._splits = None, None, {}
+
     def _load(self, schema: Schema) -> bool:
         rows = self._read(schema, anew=schema != self._schema)
         if rows is not None:
-            self._schema, self._rows, self._plan, self._splits = schema, rows, None, {}
-            self._refreshed = False
+            self._let_go()
+            self._schema, self._rows, self._refreshed = schema, rows, False
         return rows is not None
 
 

@@ -56,12 +56,12 @@ class Encoder:
         ]
         return np.concatenate([x, *marks], axis=-1, dtype=np.float32)
 
-    @cached_property
-    def targets(self) -> NDArray[Any]:
+    def targets(self, ends: Indices) -> NDArray[Any]:
+        targets = self.rows.targets[ends]
         if self.schema.task != "regress":
-            return self.rows.targets.astype(np.int64)
+            return targets.astype(np.int64)
         centre, scale = np.array([self.statistics.targets.centre, self.statistics.targets.scale], np.float32)
-        scaled: Floats = (self.rows.targets - centre) / scale
+        scaled: Floats = (targets - centre) / scale
         return scaled
 
     @cached_property
@@ -99,7 +99,7 @@ class Examples:
     def take(self, indices: Indices) -> tuple[Floats, NDArray[Any]]:
         ends = self.ends[indices]
         x = self.encoder.inputs(ends)
-        return x, x if self.encoder.schema.task == "anomaly" else self.encoder.targets[ends]
+        return x, x if self.encoder.schema.task == "anomaly" else self.encoder.targets(ends)
 
     @property
     def truth(self) -> NDArray[Any]:

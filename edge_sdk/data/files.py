@@ -43,8 +43,9 @@ class FileSource(Source):
         if anew:
             self._parser = Parser(schema, needs_targets=self._needs_targets)
             self._parts, self._readers = {}, {}
-        elif stamps == self._stamps:
+        elif stamps == self._stamps and self._rows is not None:
             return None
+        self._let_go()
         self._readers = {path: reader for path, reader in self._readers.items() if path in stamps}
         self._parts = {path: part for path, part in self._parts.items() if part[0] == stamps.get(path)}
         for path, stamp in stamps.items():

@@ -86,7 +86,8 @@ def held_out_rows(schema: Schema, rows: Rows) -> Mask:
             _lot_of_name(one.machine) if one.machine else lot
             for one, lot in zip(rows.origins, firsts, strict=True)
         ]
-        return np.take(lots, rows.series) < spec.holdout
+        held: Mask = np.take(lots, rows.series) < spec.holdout
+        return held
     if spec.holdout_by == "time":
         place, length = positions(rows.series)
         return place >= length - np.floor(length * spec.holdout)

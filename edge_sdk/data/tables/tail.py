@@ -11,7 +11,7 @@ import webencodings
 from edge_sdk import limits
 from edge_sdk.errors import FedrhbError
 
-_CHUNK = 2**19
+_CHUNK = 2**18
 _REMEMBERED = 256
 
 

@@ -86,9 +86,23 @@ def last_states(layer, x):
     return torch.cat([output[-1], h[0], c[1]], 1)
 
 
-UNARY = ["abs", "cos", "erf", "exp", "expm1", "neg", "sigmoid", "sin", "tanh", "relu", "square"]
+UNARY = [
+    "abs",
+    "atan",
+    "cosh",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "neg",
+    "sigmoid",
+    "sin",
+    "tanh",
+    "relu",
+    "square",
+]
 STEPS = ["ceil", "floor", "round", "sign", "isnan"]
-POSITIVE = ["log", "log1p", "reciprocal", "rsqrt", "sqrt"]
+POSITIVE = ["log", "log2", "log10", "log1p", "reciprocal", "rsqrt", "sqrt"]
 ACTIVATIONS = (
     "ELU SELU CELU GELU Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish ReLU6 SiLU Softplus "
 )
@@ -142,6 +156,11 @@ CASES = {
         lambda: lambda x: F.normalize(x, dim=2)[:, 0] + x.norm(1, dim=1) + x.norm(torch.inf, dim=1),
     ),
     "products": (SERIES, lambda: lambda x: (x @ x.mT).bmm(x) @ x[:, 0].t().mm(x[:, 1]) @ torch.ones(10)),
+    "spread and mean": (
+        SERIES,
+        lambda: lambda x: torch.cat([*torch.std_mean(x, 1), *torch.var_mean(x, 2)], 1),
+    ),
+    "cosine": (SERIES, lambda: lambda x: F.cosine_similarity(x, x.sin(), 2)),
     "einsum": (SERIES, lambda: lambda x: torch.einsum("bij,bkj->bik", x, x)),
     "pairs of samples": (ROW, lambda: lambda x: (x @ x.T).softmax(1) @ x / len(x)),
     "views": (

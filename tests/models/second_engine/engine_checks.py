@@ -14,7 +14,18 @@ from models.rule_cases import CASES, LOSSES, layer_case, loss_case
 from models.tools import BUILT_IN_CASES, built, own, rng, samples
 
 ENGINE = "onnxruntime-training"
-REFUSED = {"ceil", "floor", "round", "sign", "rounded division", "sums", "embedding", "without gradient"}
+REFUSED = {
+    "atan",
+    "cosine",
+    "ceil",
+    "floor",
+    "round",
+    "sign",
+    "rounded division",
+    "sums",
+    "embedding",
+    "without gradient",
+}
 
 
 def assert_updates_agree(model, data):

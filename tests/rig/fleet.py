@@ -55,7 +55,9 @@ class Fleet:
         self.topics = Topics(self.job.name)
         self.home = build(self.job, schema_for(self.job), folder / "job")
         self.identities = dict(zip(self.names, self.home.enroll(self.names), strict=True))
-        self.ledger = Ledger(folder / "ledger.jsonl", self.identities.values())
+        self.ledger = Ledger(
+            folder / "ledger.jsonl", self.identities.values(), once_a_round=self.job.fleet.mode == "rounds"
+        )
         self.gate = folder / "gate"
         self.processes = {}
         self._stack = ExitStack()

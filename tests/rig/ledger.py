@@ -30,8 +30,9 @@ def published(packet):
 
 
 class Ledger:
-    def __init__(self, file: Path, identities):
+    def __init__(self, file: Path, identities, *, once_a_round):
         self.file = file
+        self._once_a_round = once_a_round
         self.updates = {}
         """Round and digest, by device and serial."""
         self.acknowledged = set()
@@ -79,9 +80,11 @@ class Ledger:
         for device, serial in sorted(self.acknowledged - self.refused.keys()):
             if not merged[(device, *self.updates[device, serial])]:
                 faults.append(f"{device}'s acknowledged update {serial} was never merged")
-        turns = Counter(update[:2] for update in merged.elements())
+        turns = Counter(update[:2] for update in merged.elements()) if self._once_a_round else merged
         faults += [
-            f"{device}'s round {turn} was merged {n} times" for (device, turn), n in turns.items() if n > 1
+            f"{device}'s round {turn} was merged {n} times"
+            for (device, turn, *_), n in turns.items()
+            if n > 1
         ]
         # Each merge must feed the next, or a recorded one may not have reached the final model.
         for entry, following in zip(merges, [*(e["before"] for e in merges[1:]), final_sha256], strict=True):

@@ -7,7 +7,7 @@ from edge_sdk.data.source import open_source
 from edge_sdk.mqtt.hub import Received
 from edge_sdk.policy.contract import Reason
 from edge_sdk.wire import messages
-from edge_sdk.wire.messages import Ack, Bye, Figures, Hello, Profile, Report, Welcome
+from edge_sdk.wire.messages import Ack, Figures, Hello, Profile, Report, Welcome
 from edge_sdk.wire.seal import seal, unseal
 from edge_sdk.wire.topics import Publish
 from rig.listening import collect, connect
@@ -33,7 +33,12 @@ class Puppet:
         ).refusal
 
     def leave(self):
-        self._send(Bye(b"link"))
+        """Claim to hold the final model, so that the aggregator does not wait to hand it over."""
+        fleet = self._fleet
+        fleet.until(lambda: fleet.status()["state"] == "finished")
+        self._send(
+            Hello(2, b"link", bundle_id(fleet.home.bundle_content), True, fleet.job.rounds + 1, Profile())
+        )
         self._link.close()
 
     def _send(self, message):

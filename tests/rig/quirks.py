@@ -58,6 +58,13 @@ def first_wait_s(seconds):
     restraint._FIRST_WAIT_S = seconds
 
 
+def first_retry_s(seconds):
+    """In place of the job's own, until the bundle has come."""
+    from edge_sdk.device.core import DeviceCore
+
+    DeviceCore.__init__.__defaults__ = (*DeviceCore.__init__.__defaults__[:-1], seconds)
+
+
 def clock(start_and_step):
     """The wall clock starts at this time, and jumps by the step ten times a second."""
     import time_machine

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
-from edge_sdk.policy.contract import Memory
+from edge_sdk.policy.contract import Memory, Setting
 from edge_sdk.policy.parts import Weighting
 from edge_sdk.policy.vectors import Kinds, dot, norm
 
@@ -21,6 +21,12 @@ _WITNESSES = 9
 _STATISTICS_TOLERANCE = 10.0
 _OPPOSED = -0.1
 _MODEL_LENGTHS = 10.0
+_QUORUM = 5
+"""Fewer devices than this may shorten an update, but not have it left out."""
+_GROSS = 2.0
+"""Times the tolerance."""
+_WATCHED_MERGES = 20
+_MOST_WATCHED = 4096
 
 
 def credible_samples(claimed: Mapping[str, int], tolerance: int) -> dict[str, int]:
@@ -30,7 +36,7 @@ def credible_samples(claimed: Mapping[str, int], tolerance: int) -> dict[str, in
 
 
 class Guard:
-    """Shortens updates that are far longer than the other devices'. The rest pass untouched.
+    """Shortens or leaves out updates that are far from the other devices'. The rest pass untouched.
 
     Weights and running statistics are measured apart. Lengths are compared after allowing for
     sample counts, since a device with more rows takes more steps.
@@ -57,12 +63,20 @@ class Guard:
                 if weighting.tolerance_opposed and lengths[0] > 1e-30:
                     self._direction += kinds.weights_of(update) / np.float32(lengths[0])
         self._reach = norm(self._direction)
+        first_merge = "lengths" not in memory
         self._typical = self._typical_lengths(model, memory)
+        self._may_exclude = len(memory["lengths"]) >= _QUORUM
+        self._mirror = _mirror_cosine(weighting.setting) if first_merge else -math.inf
+        self._watched = {
+            key: left - 1 for key, left in memory.get("watched", np.zeros((0, 2))).tolist() if left > 1
+        }
 
     def screen(self, index: int, update: Floats) -> tuple[Floats, float, str]:
         """The update as it may count, the share of it that is kept, and a remark if that is not all."""
         lengths = self._panel[index] if index in self._panel else self._lengths(update)
         excess, excess_statistics = (lengths / self._typical / self._allowance(index)).tolist()
+        if self._may_exclude and (cause := self._cause_to_exclude(index, update, lengths[0], excess)):
+            return update, 0.0, f"left out: {cause}"
         tolerance, remark = self._weighting.tolerance, ""
         # Against the others, a claim of many samples earns no allowance.
         strict, plain_excess = self._weighting.tolerance_opposed, excess * self._allowance(index)
@@ -78,6 +92,25 @@ class Guard:
             kept,
             f"shortened: {max(excess, excess_statistics):.3g} times the typical length{remark}",
         )
+
+    def remember(self, memory: Memory) -> None:
+        memory["watched"] = np.array(list(self._watched.items())[-_MOST_WATCHED:]).reshape(-1, 2)
+
+    def _cause_to_exclude(self, index: int, update: Floats, length: float, excess: float) -> str:
+        # Shortening is not enough: an ordinary length in the worst direction still wrecks a model.
+        key = _key(self._devices[index])
+        if excess > _GROSS * self._weighting.tolerance:
+            self._watched[key] = _WATCHED_MERGES
+            return f"{excess:.3g} times the typical length"
+        if not self._reach or not length or (key not in self._watched and self._mirror < -1):
+            return ""
+        agreement = self._agreement(index, update, length)
+        if agreement < self._mirror:
+            self._watched[key] = _WATCHED_MERGES
+            return "it mirrors the others' updates"
+        if key in self._watched and agreement < -_OPPOSED:
+            return "it was left out before, and still does not agree with the others"
+        return ""
 
     def _lengths(self, update: Floats) -> NDArray[np.float64]:
         statistics = update[self._kinds.statistics]
@@ -96,7 +129,7 @@ class Guard:
     def _typical_lengths(self, model: Floats, memory: Memory) -> NDArray[np.float64]:
         # One row a device, so that nobody can shift the median by sending often.
         fresh = {
-            float(zlib.crc32(self._devices[index].encode())): lengths / self._allowance(index)
+            _key(self._devices[index]): lengths / self._allowance(index)
             for index, lengths in self._panel.items()
         }
         rows = [[key, *lengths] for key, lengths in fresh.items()]
@@ -107,6 +140,20 @@ class Guard:
         # An update of nothing says nothing of what is typical.
         medians = [statistics.median_low(column[column > 0].tolist() or [math.inf]) for column in heard.T[1:]]
         return np.minimum(medians, ceiling)
+
+
+def _key(device: str) -> float:
+    return float(zlib.crc32(device.encode()))
+
+
+def _mirror_cosine(setting: Setting) -> float:
+    """How far honest devices can oppose each other as training starts, with a margin.
+
+    With k classes, two that each hold a different one have a cosine near -1 / (k - 1). With two classes,
+    or none, an honest minority can be the mirror of the rest.
+    """
+    narrowest = min((each.shape[0] for each in setting.layout if len(each.shape) > 1), default=0)
+    return -0.25 - 1 / (narrowest - 1) if setting.task == "classify" and narrowest > 2 else -math.inf
 
 
 def _kept(excess: float, tolerance: float) -> float:

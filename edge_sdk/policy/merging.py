@@ -77,6 +77,8 @@ def average(
                 update, kept, remark = guard.screen(index, update)
                 if remark:
                     remarks[each.device] = remark
+                if not kept:
+                    continue
             freshness = 1 / math.sqrt(1 + each.age)
             weights[each.device] = counts[each.device] / claimed[each.device] * freshness * kept
             senders.add(each.device)
@@ -87,6 +89,8 @@ def average(
         mean = weighted_mean(screened(), size)
     else:
         mean = trimmed_mean(screened(), size, 0.5 if spec.mean == "median" else spec.trim)
+    if guard:
+        guard.remember(memory)
     sent = math.fsum(counts[name] for name in senders)
     agreement = _agreement(norm(kinds.weights_of(mean)), spread)
     return Average(mean, sent and sent / math.fsum(counts.values()), agreement, weights, remarks)

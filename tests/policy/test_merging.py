@@ -9,7 +9,7 @@ from edge_sdk.errors import Refusal
 from edge_sdk.policy import means
 from edge_sdk.policy.contract import Member
 from edge_sdk.policy.table import rules_for
-from policy.policy_rig import Blobs, Fleet, floats, merge_of, setting
+from policy.policy_rig import Blobs, Fleet, Steps, floats, merge_of, setting, turn
 
 ZERO = np.zeros(50, np.float32)
 
@@ -127,7 +127,31 @@ def test_the_default_survives_a_fifth_of_the_fleet_turning_hostile(distortion):
     clean = Fleet([each for index, each in enumerate(data) if index % 5]).play().accuracy
     for each in data[::5]:
         each.distortion = distortion
-    assert Fleet(data).play().accuracy > clean - 0.01
+    fleet = Fleet(data).play()
+    assert fleet.accuracy > clean - 0.01
+    assert [name for name, weight in fleet.merges[0].weights.items() if not weight] == [
+        "d00",
+        "d05",
+        "d10",
+        "d15",
+    ]
+
+
+def test_a_device_that_was_left_out_counts_again_once_it_agrees():
+    data = [Blobs(seed) for seed in range(8)]
+    data[7].distortion = -1
+    fleet = Fleet(data, thrift=0).play(3)
+    assert [each.weights["d07"] for each in fleet.merges] == [0, 0, 0]
+    data[7].distortion = 1
+    assert fleet.play(3).merges[-1].weights["d07"] == 1
+
+
+def test_with_two_classes_an_opposed_minority_is_heard():
+    job = setting([(2, 25)])
+    rules, updates = rules_for(job), honest(8)
+    updates["d007"] = -updates["d007"]
+    payloads = {name: rules.take_turn(turn(ZERO), Steps(each), {}).payload for name, each in updates.items()}
+    assert merge_of(rules, ZERO, payloads)[1].weights["d007"] == 1
 
 
 class Boastful(Blobs):

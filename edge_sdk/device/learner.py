@@ -41,7 +41,8 @@ class Learner:
         self.error = ""
         self.log = _MUTE if simulated else logging.getLogger("fedrhb.device")
         self._simulated = simulated
-        self._split: Split | None = None
+        self._samples = 0
+        self._notes_are_due = True
         self._data_changed = True
         self._assessed: Floats | None = None
         self._noted: set[str] = set()
@@ -95,7 +96,7 @@ class Learner:
             progress.round,
             Reason.OUTBOX_FULL if blocked else outcome.reason,
             Figures(outcome.distance, outcome.threshold, outcome.loss, outcome.score).packed(),
-            len(self._split.train) if self._split else 0,
+            self._samples,
             outcome.payload,
             tally,
             noisy_releases=progress.noisy_releases,
@@ -139,7 +140,7 @@ class Learner:
 
     def _refresh(self, kit: Kit) -> None:
         if self.source.refresh(kit.schema):
-            self._split, self._data_changed = None, True
+            self._data_changed = self._notes_are_due = True
             self._log_notes()
 
     def _log_notes(self) -> None:
@@ -151,8 +152,10 @@ class Learner:
             self._noted = set(notes)
 
     def _rows(self, kit: Kit, briefing: Briefing) -> Split:
-        if self._split is None:
-            self._refresh(kit)
-            self._split = self.source.split(kit.schema, briefing.statistics)
+        """Not kept here, so that the source can free old rows before it reads new ones."""
+        split = self.source.split(kit.schema, briefing.statistics)
+        self._samples = len(split.train)
+        if self._notes_are_due:
+            self._notes_are_due = False
             self._log_notes()
-        return self._split
+        return split

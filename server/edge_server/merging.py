@@ -81,6 +81,7 @@ class Merger:
             ],
             max_bytes=course.broadcasts.allowance(self._job, budget.NEWS_SHARE, course.clock, course.round),
             own_loss=judge.loss if judge.has_own_rows else None,
+            withheld=course.refusals.get(WITHHELD, 0),
         )
         memory = dict(self._memory)
         try:

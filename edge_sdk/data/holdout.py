@@ -52,12 +52,14 @@ def make_plan(schema: Schema, rows: Rows, *, whole: bool = False) -> Plan:
         return np.arange(len(rows)) - latest(changes(rows.series, rows.stretch, *keys)) + 1
 
     beyond = depth(training_rows) - window
-    train = training_rows & usable & (beyond >= 0) & (beyond % schema.spec.stride == 0)
+    # Padding stands in only for rows before the stretch, never for held-out rows or alarms.
+    padded = depth(training_rows) == depth() if schema.spec.pad else False
+    train = training_rows & usable & ((beyond >= 0) | padded) & (beyond % schema.spec.stride == 0)
     # Held-out windows share no row with training. A detector has no labels to leak, so it scores every
     # row with the history it would have in use; so does a test file, where nothing trains.
     scored = held & usable if whole or schema.task == "anomaly" else held & usable & (depth(held) >= window)
     lengths = np.diff(np.flatnonzero(changes(rows.series, rows.stretch)), append=len(rows))
-    too_short = 0 if whole else int(lengths[lengths < window].sum())
+    too_short = 0 if whole or schema.spec.pad else int(lengths[lengths < window].sum())
     return Plan(np.flatnonzero(train), np.flatnonzero(scored), training_rows, too_short)
 
 

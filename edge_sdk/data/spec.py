@@ -36,6 +36,8 @@ class DataSpec(Section, frozen=True):
 
     window: Annotated[int, msgspec.Meta(ge=1, le=65_536)] = 1
     stride: Count = 1
+    pad: bool = False
+    """Also train on windows that have not filled, with their first row repeated, as predicting does."""
     gap: Positive | None = None
     """A longer step in time ends a window. By default, ten times the usual step."""
     alarm: str | None = None

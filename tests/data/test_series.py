@@ -50,6 +50,13 @@ def test_held_out_windows_come_later_and_share_no_row(count, window, stride, hol
     assert windows(split.held_out) == [list(range(n, n + window)) for n in range(edge, count - window + 1)]
 
 
+def test_padding_repeats_a_first_row_and_never_reaches_into_an_alarm(tmp_path):
+    path = write(tmp_path / "a.csv", [["a", "alarm", "y"], *([n, int(n == 3), n] for n in range(7))])
+    options = {"target": "y", "alarm": "alarm", "window": 3, "pad": True, "holdout": 0}
+    train = split_of(open_source([path]), schema_of("regress", columns=["a", "alarm", "y"], **options)).train
+    assert windows(train) == [[0, 0, 0], [0, 0, 1], [0, 1, 2], [4, 5, 6]]
+
+
 def test_scaling_comes_from_training_rows_alone():
     schema = schema_of("regress", columns=["a", "y"], target="y", holdout_by="time")
     values = np.r_[np.tile([1, 3], 40), np.full(20, 1000)]

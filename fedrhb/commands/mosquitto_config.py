@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
         write_atomically(out / name, content, private=not name.endswith((".crt", ".conf")))
     trust = f" --ca {out / mosquitto.CERTIFICATE}" * self_signed
     print(
-        f"Wrote {out / _CONFIGURATION}, listening on {arguments.listen}, for {len(devices)} devices.\n"
+        f"Wrote {out / _CONFIGURATION}, listening on {arguments.listen}. Device logins: {len(devices)}.\n"
         f"Aggregators and monitors find their flags and passwords in {out / 'logins'}.\n"
         f"Enrol with: --broker {Broker(host, port, tls)}{trust} --login\n"
         "After each enroll or revoke, run this again and reload Mosquitto."

@@ -3,7 +3,7 @@
     python benchmarks/bytes.py --data MNIST_FOLDER [PATTERN ...]
 
 Each run is stored under runs/bytes/, so the benchmark resumes; empty that folder after changing the code.
-The industrial examples need their data in examples/data/. The plot needs matplotlib.
+The plot needs matplotlib.
 """
 
 import argparse

@@ -11,13 +11,11 @@ from edge_sdk.basics import generator
 from edge_sdk.data.arrays import read_arrays
 from edge_sdk.data.spec import DataSpec
 from edge_sdk.job import Job
-from edge_sdk.job_file import load_job
 from edge_sdk.policy.spec import PolicySpec
 
 ROOT = Path(__file__).resolve().parents[2]
 FEDAVG, PLUS = PolicySpec(name="fedavg"), PolicySpec()
 SETTINGS = {"iid": {}, "dirichlet": {"partition": "dirichlet:0.3"}, "slow": {"lr": 0.001}}
-EXAMPLES = ("steel-plates", "gas-turbine", "ai4i2020", "skab", "cmapss")
 RARE_DEVICE = "only-nines"
 
 
@@ -31,7 +29,7 @@ CURVES = {
     "stc with server step 2": {
         f" keep {keep}": PolicySpec(name="stc", keep=keep, server_lr=2) for keep in (0.015, 0.04, 0.1)
     },
-    "nncodec": {f" qp -{fineness}": _nncodec(fineness) for fineness in (22, 26, 30)},
+    "nncodec": {f" qp -{fineness}": _nncodec(fineness) for fineness in (18, 22, 26)},
     "fedavg": {"": FEDAVG},
     "fedavg with momentum": {"": PolicySpec(name="fedavg", server_optimizer="momentum")},
     **{name: {"": PolicySpec(name=name)} for name in ("topk", "qsgd", "interval", "performance")},
@@ -44,11 +42,6 @@ def arms(data: Path, scratch: Path) -> dict[str, Arm]:
         for setting, options in SETTINGS.items()
         for policy in (FEDAVG, PLUS)
     }
-    for example in EXAMPLES:
-        for policy in ("fedavg", "rhb+"):
-            jobs[f"{example} {policy}"] = partial(
-                load_job, ROOT / f"examples/{example}/job.toml", policy=policy
-            )
     jobs["random labels"] = partial(mnist, data, PLUS, bad_labels=0.3)
     jobs["without them"] = partial(_fewer_devices, data, scratch)
     jobs["rare class"] = partial(_rare_class, data, scratch)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from byte_runs.arms import Runs
-from byte_runs.plan import CURVES, EXAMPLES, RARE_DEVICE, SETTINGS
+from byte_runs.plan import CURVES, RARE_DEVICE, SETTINGS
 
 from edge_server.status import RunResult
 
@@ -34,11 +34,13 @@ def plot(runs: Finished, file: Path) -> None:
         axes.axhline(100 * fedavg.score, color="grey", ls="--", lw=0.8, zorder=0)
         note = f"default: {fedavg.bytes / plus.bytes:.0f}x fewer bytes"
         at = (plus.bytes / 1e6, 100 * plus.score)
-        axes.annotate(
-            note, at, (-30, 45), textcoords="offset points", arrowprops={"arrowstyle": "-", "lw": 0.7}
-        )
+        pointer = {"arrowstyle": "-", "lw": 0.7, "relpos": (0, 0.5)}
+        axes.annotate(note, at, (0.16, 0.95), textcoords="axes fraction", arrowprops=pointer)
     axes.set(xscale="log", xlabel="MB on the wire, up and down, whole fleet", ylabel="test accuracy, %")
-    axes.set_title("MNIST, cnn, 20 devices, 20 rounds", fontsize=11)
+    axes.margins(y=0.12)
+    axes.set_title(
+        "MNIST, cnn, 20 devices, 20 rounds (bars span seeds; points without are one seed)", fontsize=10
+    )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=9, loc="lower right")
@@ -52,9 +54,8 @@ def _table(head: str, rows: Iterable[Iterable[object]]) -> str:
 
 
 def _score(runs: Runs) -> str:
-    scale = 1 if runs.results[0].headline == "rmse" else 100
-    spread = f" ({scale * min(runs.scores):.2f} to {scale * max(runs.scores):.2f})"
-    return f"{scale * runs.score:.2f}{spread if len(runs.scores) > 1 else ''}"
+    spread = f" ({100 * min(runs.scores):.2f} to {100 * max(runs.scores):.2f})"
+    return f"{100 * runs.score:.2f}{spread if len(runs.scores) > 1 else ''}"
 
 
 def _uploads(runs: Runs) -> str:
@@ -68,7 +69,6 @@ def _against_fedavg(runs: Finished) -> str:
     rows = [
         (
             job,
-            plus.results[0].headline,
             _score(fedavg),
             _score(plus),
             f"{fedavg.bytes / plus.bytes:.0f}x",
@@ -76,10 +76,10 @@ def _against_fedavg(runs: Finished) -> str:
             _uploads(plus),
             f"{len(fedavg.results)} and {len(plus.results)}",
         )
-        for job in (*SETTINGS, *EXAMPLES)
+        for job in SETTINGS
         if (fedavg := runs.get(f"{job} fedavg")) and (plus := runs.get(f"{job} rhb+"))
     ]
-    return _table("Job, Metric, fedavg, rhb+, Saving, With set-up, Uploads, Seeds", rows)
+    return _table("Job, fedavg, rhb+, Saving, With set-up, Uploads, Seeds", rows)
 
 
 def _points(runs: Finished, curve: str) -> list[Runs]:

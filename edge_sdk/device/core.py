@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from edge_sdk import budget, stored
 from edge_sdk.arrays import restore_arrays, store_arrays, weights_to_bytes
@@ -385,7 +386,9 @@ class DeviceCore:
         self._latest_round = max(self._latest_round, snapshot.round)
         if self.kit is None or snapshot.round < progress.round + self._trusts_model:
             return
-        self.model, self._trusts_model = self.kit.weights(snapshot.weights), True
+        if not np.isfinite(weights := self.kit.weights(snapshot.weights)).all():
+            raise Refusal("weights that are not finite")
+        self.model, self._trusts_model = weights, True
         progress.round, progress.advice = snapshot.round, snapshot.advice
         if snapshot.rolled_back_at > progress.rolled_back_at:
             progress.rolled_back_at, self.learner.memory, self._unsaved = snapshot.rolled_back_at, {}, True

@@ -44,6 +44,10 @@ class Parcel:
             return [self.content]
         if again:
             return [encode(Offer(self.name, self.count))]
+        return self._first_burst
+
+    @cached_property
+    def _first_burst(self) -> list[bytes]:
         return self._parts(self._burst_of(range(self.count)), 0)
 
     def answer(self, want: Want) -> list[bytes]:

@@ -110,14 +110,16 @@ class Aggregator:
         else:
             self._close_round(self._judge)
 
-    def drain(self) -> list[Publish]:
+    def drain(self, most: int | None = None) -> list[Publish]:
         unsaved = self._store.has_changes or (self.post.metered and self.post.has_outgoing)
         if unsaved and self._store.durable:
             self._commit()
-        return self.post.drain()
+        return self.post.drain(most)
 
     def stop(self) -> None:
         self._measure()
+        if self.finished:
+            self._measure_by_devices()
         self._commit()
 
     def follow_commands(self) -> None:

@@ -1,7 +1,7 @@
 """The aggregator's end of the wire: seals, parts, limits, and the count of every byte a device pays for."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from edge_sdk import budget, limits
@@ -50,7 +50,8 @@ class Post:
         self._assembling: dict[str, int] = {}
         self._assembling_bytes = 0
         self._parcels: OrderedDict[bytes, Parcel] = OrderedDict()
-        self._outgoing: list[Publish] = []
+        self._outgoing: deque[tuple[str, bytes | None, bytes]] = deque()
+        """Topic, key and content. Sealing waits for `drain`, so that a fleet shares one copy until then."""
 
     def parcel(self, message: Message, *, setup: bool = False) -> Parcel:
         return Parcel(message, self._job.fleet.part_bytes, setup=setup)
@@ -100,7 +101,7 @@ class Post:
             return
         topic = self.topics.everyone
         frames = [seal_broadcast(self._keys.signer, self._keys.fleet_key, topic, each) for each in contents]
-        self._outgoing += [Publish(topic, frame) for frame in frames]
+        self._outgoing += [(topic, None, frame) for frame in frames]
         size = sum(publish_bytes(topic, len(frame)) for frame in frames)
         for member in listeners:
             self.count(member, PUBACK_BYTES * len(frames), size, setup=parcel.setup)
@@ -150,9 +151,12 @@ class Post:
     def has_outgoing(self) -> bool:
         return bool(self._outgoing)
 
-    def drain(self) -> list[Publish]:
-        outgoing, self._outgoing = self._outgoing, []
-        return outgoing
+    def drain(self, most: int | None) -> list[Publish]:
+        count = len(self._outgoing) if most is None else min(most, len(self._outgoing))
+        oldest = (self._outgoing.popleft() for _ in range(count))
+        return [
+            Publish(topic, seal(key, topic, content) if key else content) for topic, key, content in oldest
+        ]
 
     def _peer(self, member: Member) -> _Peer:
         if member.name not in self._peers:
@@ -197,11 +201,11 @@ class Post:
     def _deliver(self, member: Member, contents: list[bytes], *, setup: bool) -> None:
         topic, key = self.topics.down(member.name), self._peer(member).key
         for content in contents:
-            frame = seal(key, topic, content)
+            size = publish_bytes(topic, SEAL_BYTES + len(content))
             if self.metered and not setup:
                 member.received = member.received or budget.Ledger()
-                if not member.received.spend(budget.cost(topic, frame), self._down_limit, self._course.clock):
+                if not member.received.spend(size + PUBACK_BYTES, self._down_limit, self._course.clock):
                     member.error = OVER_BUDGET
                     return
-            self._outgoing.append(Publish(topic, frame))
-            self.count(member, PUBACK_BYTES, publish_bytes(topic, len(frame)), setup=setup)
+            self._outgoing.append((topic, key, content))
+            self.count(member, PUBACK_BYTES, size, setup=setup)

@@ -23,6 +23,7 @@ log = logging.getLogger("fedrhb.server")
 
 _BOARD_EVERY_S = 0.5
 _TELL_WAIT_AFTER_S = 3.0
+_BACKLOG, _BACKLOG_PAUSE_S = 256, 0.005
 
 
 class Service:
@@ -48,6 +49,8 @@ class Service:
         aggregator = self._aggregator
         while not (aggregator.done or self._stopping):
             wake_at = min(self._began + aggregator.wake_at, self._board_at)
+            if aggregator.post.has_outgoing:
+                wake_at = min(wake_at, time.monotonic() + _BACKLOG_PAUSE_S)
             events = self._hub.poll(max(wake_at - time.monotonic(), 0) if self.connected else _BOARD_EVERY_S)
             now = time.monotonic() - self._began
             aggregator.follow_commands()
@@ -57,10 +60,10 @@ class Service:
                 elif isinstance(event, Connected):
                     aggregator.on_connected()
                     self._board.start_over()
-            self._publish(aggregator.drain())  # acknowledgements need not wait for a merge
+            self._publish(self._drain())  # acknowledgements need not wait for a merge
             if self.connected or aggregator.finished:  # no round closes on devices that it cannot hear
                 aggregator.work(now)
-            publishes = aggregator.drain()
+            publishes = self._drain()
             if time.monotonic() >= self._board_at:
                 publishes += self._board.changes()
                 self._board_at = time.monotonic() + _BOARD_EVERY_S
@@ -69,8 +72,14 @@ class Service:
                 self._link.flush(1.0)  # the devices should be training while it evaluates
             watch()
         aggregator.stop()
-        self._publish(self._board.changes(leaving=True))
+        self._publish(aggregator.drain() + self._board.changes(leaving=True))
         self._link.flush(5.0)
+
+    def _drain(self) -> list[Publish]:
+        """Only as fast as the broker takes them, so that memory does not grow as devices times model."""
+        return self._aggregator.drain(
+            max(_BACKLOG - self._link.unacknowledged, 0) if self.connected else None
+        )
 
     def _publish(self, publishes: list[Publish]) -> None:
         for publish in publishes:

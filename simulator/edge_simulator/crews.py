@@ -63,6 +63,7 @@ def worker_process() -> Iterator[ProcessCrew]:
         [sys.executable, "-P", "-m", "edge_simulator.worker", str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        pipesize=2**20 if sys.platform == "linux" else -1,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         start_new_session=True,  # Ctrl-C is for the simulation, which then ends its workers
     )

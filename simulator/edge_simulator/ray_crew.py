@@ -4,8 +4,9 @@ import itertools
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -47,7 +48,9 @@ def joined(address: str) -> Iterator[int]:
     try:
         if not (cores := int(ray.cluster_resources().get("CPU", 0))):
             raise FedrhbError(f"the Ray cluster at {address} offers no CPUs")
-        yield cores
+        # Ray prints news of lost nodes, and standard output may have to be one JSON object.
+        with redirect_stdout(sys.stderr) if ours else nullcontext():
+            yield cores
     finally:
         if ours:
             ray.shutdown()

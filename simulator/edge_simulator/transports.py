@@ -29,9 +29,9 @@ def run_on_broker(aggregator: Aggregator, troupe: Troupe, broker: Broker, watch:
     def tend() -> None:
         if service.connected and not endings:  # any earlier, and the first hellos would go unheard
             endings.extend(listeners.submit(play, crew, script) for crew, script in troupe)
-        for ending in endings:
-            if ending.done():
-                ending.result()  # raises what ended the crew
+        ended = [ending.result() for ending in endings if ending.done()]  # raises what ended a crew
+        if len(ended) == len(troupe) and aggregator.finished:
+            service.stop()  # every device has the model, even if its last word was lost
         watch()
 
     try:

@@ -30,7 +30,7 @@ class VirtualDevice:
         self._links = 0
         self.core.channel.new_link = self._new_link
         self._away_until = math.inf
-        self._last_turn = 0, 0.0
+        self._last_turn = 0, math.inf
 
     @property
     def wake_at(self) -> float:

@@ -16,7 +16,6 @@ from edge_sdk.policy.spec import PolicySpec
 ROOT = Path(__file__).resolve().parents[2]
 FEDAVG, PLUS = PolicySpec(name="fedavg"), PolicySpec()
 SETTINGS = {"iid": {}, "dirichlet": {"partition": "dirichlet:0.3"}, "slow": {"lr": 0.001}}
-RARE_DEVICE = "only-nines"
 
 
 def _nncodec(fineness: int) -> PolicySpec:
@@ -44,7 +43,8 @@ def arms(data: Path, scratch: Path) -> dict[str, Arm]:
     }
     jobs["random labels"] = partial(mnist, data, PLUS, bad_labels=0.3)
     jobs["without them"] = partial(_fewer_devices, data, scratch)
-    jobs["rare class"] = partial(_rare_class, data, scratch)
+    jobs["rare class"] = partial(_rare_class, data, scratch, PLUS)
+    jobs["rare class with fedavg"] = partial(_rare_class, data, scratch, FEDAVG)
     for attack in ("scale", "flip"):
         jobs[f"attack {attack}"] = partial(mnist, data, PLUS, hostile=0.2, attack=attack)
     for curve, points in CURVES.items():
@@ -60,14 +60,14 @@ def _fewer_devices(data: Path, scratch: Path) -> Job:
     return _on_files(mnist(data, PLUS, devices=14), [scratch / "fewer.npz"], data)
 
 
-def _rare_class(data: Path, scratch: Path) -> Job:
-    """One device has nothing but nines, and nobody else has any."""
+def _rare_class(data: Path, scratch: Path, policy: PolicySpec) -> Job:
+    """The last device has nothing but nines, and nobody else has any."""
     x, y = _training_images(data)
     groups = {f"site{i:02}": rows for i, rows in enumerate(np.array_split(np.flatnonzero(y != 9), 19))}
-    groups[RARE_DEVICE] = np.flatnonzero(y == 9)
+    groups["site19"] = np.flatnonzero(y == 9)
     for name, rows in groups.items():
         np.savez(scratch / f"{name}.npz", x=x[rows], y=y[rows])
-    job = mnist(data, PLUS, devices=None, partition="files")
+    job = mnist(data, policy, devices=None, partition="files")
     return _on_files(job, [scratch / f"{name}.npz" for name in groups], data)
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from byte_runs.arms import Runs
-from byte_runs.plan import CURVES, RARE_DEVICE, SETTINGS
+from byte_runs.plan import CURVES, SETTINGS
 
 from edge_server.status import RunResult
 
@@ -129,7 +129,15 @@ def _at_equal_accuracy(runs: Finished) -> str:
 def _faults(runs: Finished) -> str:
     rows = [
         (name, _score(each), f"{each.bytes:,.0f}", len(each.results))
-        for name in ("iid rhb+", "attack scale", "attack flip", "random labels", "without them", "rare class")
+        for name in (
+            "iid rhb+",
+            "attack scale",
+            "attack flip",
+            "random labels",
+            "without them",
+            "rare class",
+            "rare class with fedavg",
+        )
         if (each := runs.get(name))
     ]
     return _table("Fleet, Accuracy, Bytes, Seeds", rows)
@@ -146,6 +154,6 @@ def _fleet(runs: Finished) -> str:
     if plus := runs.get("iid rhb+"):
         lines.append(f"Uploads of the best-resourced third over the weakest: {plus.mean(_thirds):.2f}")
     if rare := runs.get("rare class"):
-        weight = rare.mean(lambda each: each.fleet[RARE_DEVICE].weight or 0)
+        weight = rare.mean(lambda each: each.fleet[max(each.fleet)].weight or 0)
         lines.append(f"Last weight of the only device with nines: {weight:.2f}")
     return "\n".join(lines)

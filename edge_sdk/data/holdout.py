@@ -92,7 +92,7 @@ def held_out_rows(schema: Schema, rows: Rows) -> Mask:
         return held
     if spec.holdout_by == "time":
         place, length = positions(rows.series)
-        return place >= length - np.floor(length * spec.holdout)
+        return np.asarray(place >= length - np.floor(length * spec.holdout))
     return _lots_of_rows(rows.values) < spec.holdout
 
 

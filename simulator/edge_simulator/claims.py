@@ -73,4 +73,6 @@ def _claim(text: str, by_seed: Sequence[bool], evidence: str) -> Claim:
 
 
 def _points(gaps: Sequence[float]) -> str:
-    return f"{fmean(gaps):+.2f} points" + (f" ({min(gaps):+.2f} to {max(gaps):+.2f})" if len(gaps) > 1 else "")
+    return f"{fmean(gaps):+.2f} points" + (
+        f" ({min(gaps):+.2f} to {max(gaps):+.2f})" if len(gaps) > 1 else ""
+    )

@@ -179,7 +179,7 @@ class Parser:
             absent = np.isnan(targets).any(axis=1)
         elif task == "anomaly":
             flags = [self._labels(name, cells, _is_abnormal) for name in names]
-            return np.array([np.full(len(block.lines), -1, np.int32), *flags]).max(axis=0).astype(np.int32)
+            return np.asarray(np.max([np.full(len(block.lines), -1), *flags], axis=0), np.int32)
         elif len(names) > 1:
             marks = self._matrix(names, cells, block, notes, quiet=True)
             absent = ((marks == 1).sum(axis=1) != 1) | ((marks == 0).sum(axis=1) != len(names) - 1)

@@ -184,7 +184,7 @@ class Aggregator:
         )
         self.post.count_fedavg(sum(member.online for member in self.roster))
         self.history.add(senders, [members[name] for name in pacing.answered], release.passed)
-        self._open_round(usual_s=0 if pacing.awaited else self.course.clock - pacing.opened_at)
+        self._open_round(pacing.usual_s())
 
     def _roll_back(self, version: int) -> None:
         if not self.course.round or (version and version not in versions_in(self._store).sorted_keys()):

@@ -1,6 +1,7 @@
 """When the job may start, when a round may close, and what it waits for until then."""
 
 import math
+import statistics
 from collections.abc import Collection
 
 from edge_sdk.bundle import is_sampled
@@ -17,7 +18,7 @@ class Pacing:
     """Follows one round. Round 0 gathers the fleet, and the one after the last hands out the final model."""
 
     def __init__(self, job: Job, roster: Roster, round_: int, clock: float, usual_s: float | None) -> None:
-        """`usual_s` is how long the last round took; None just after a start."""
+        """`usual_s` is from the last round; None just after a start."""
         self._job, self._fleet, self._roster, self._round = job, job.fleet, roster, round_
         self.opened_at = clock
         self.finished = job.rounds is not None and round_ > job.rounds
@@ -28,7 +29,7 @@ class Pacing:
         self._answered_and_left: set[str] = set()
         self._just_left: set[str] = set()
         """These still count towards the quorum, so that a short outage cannot leave the job to a few."""
-        self._poll_gap = max(job.fleet.retry_s, 2 * (usual_s or 0))
+        self._poll_gap = max(job.fleet.retry_s, 3 * (usual_s or 0))
         self._just_started = usual_s is None
         self._poll_at = clock + self._poll_gap if round_ and self._in_step else math.inf
         for member in roster:
@@ -64,6 +65,11 @@ class Pacing:
         pause = self._fleet.deadline_s if self._in_step or not self._round else self._fleet.merge_every_s
         due_at = self.opened_at + pause
         return min(due_at if due_at > clock else math.inf, self._poll_at)
+
+    def usual_s(self) -> float:
+        """The middle answer's delay. The last one's may include a wait for a poll, and would feed on itself."""
+        delays = [self._roster.members[name].heard_at - self.opened_at for name in self.answered]
+        return max(statistics.median_low(delays), 0) if delays else 0
 
     def to_poll(self, clock: float) -> list[str]:
         """A lost broadcast or notice leaves both sides waiting, until the aggregator asks."""

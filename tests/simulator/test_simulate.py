@@ -59,6 +59,12 @@ def test_a_rehearsal_of_a_bad_link_costs_more_and_still_learns(fault, transport)
     assert rough.metrics["accuracy"] > calm.metrics["accuracy"] - 0.15
 
 
+def test_waits_for_lost_messages_do_not_grow_from_round_to_round():
+    settings = {"simulation.loss": 0.1, "fleet.retry_s": 2}
+    result = fedrhb.simulate(settings=settings, **SMALL | {"rounds": 60, "model": "logistic"}, **DIRECT)
+    assert result.history[-1].time_s < 60 * 30
+
+
 def test_slow_links_miss_the_deadline_and_their_updates_count_late():
     settings = {"simulation.slow": 0.2, "fleet.deadline_s": 10, "fleet.retry_s": 1000}
     result = fedrhb.simulate(settings=settings, policy="fedavg", **SMALL | {"rounds": 400}, **DIRECT)
@@ -70,7 +76,11 @@ def test_slow_links_miss_the_deadline_and_their_updates_count_late():
 def test_a_fault_in_the_data_reaches_the_model(fault):
     options = {"policy": "fedavg", **SMALL, **DIRECT}
     rough = fedrhb.simulate(settings={f"simulation.{fault}": 0.4}, **options)
-    assert rough.metrics["loss"] > fedrhb.simulate(**options).metrics["loss"]
+    calm = fedrhb.simulate(**options)
+    first_hit = next(
+        a.round for a, b in zip(rough.history, calm.history, strict=True) if a.metrics != b.metrics
+    )
+    assert first_hit == (4 if fault == "drift" else 1)
 
 
 def test_divergence_is_an_error_not_a_result():

@@ -67,7 +67,7 @@ class Pacing:
         return min(due_at if due_at > clock else math.inf, self._poll_at)
 
     def usual_s(self) -> float:
-        """The middle answer's delay. The last one's may include a wait for a poll, and would feed on itself."""
+        """The middle answer's delay: the last one's may include a wait for a poll, and feed on itself."""
         delays = [self._roster.members[name].heard_at - self.opened_at for name in self.answered]
         return max(statistics.median_low(delays), 0) if delays else 0
 

@@ -49,10 +49,10 @@ def simulate(
     _check_means(transport, broker, workers, ray)
     job_name, job = job.name, _for_simulation(job, shares_broker=broker is not None)
     with ExitStack() as stack:
-        # Workers and broker start first, so that they load while the model compiles.
-        crews = _crews(stack, transport, workers, job.simulation.devices, ray)
         if transport == "mqtt" and broker is None:
             broker = stack.enter_context(embedded_broker())
+        # Workers load while the model compiles, and end before their broker does.
+        crews = _crews(stack, transport, workers, job.simulation.devices, ray)
         data = load_fleet(job)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrhb-")))
         folder = build(job, data.schema, scratch)

@@ -54,7 +54,8 @@ def test_a_notebook_gives_arrays():
 def test_a_rehearsal_of_a_bad_link_costs_more_and_still_learns(fault, transport):
     options = {"policy": "fedavg", "transport": transport, "workers": 1, **SMALL}
     calm = fedrhb.simulate(**options)
-    rough = fedrhb.simulate(settings={f"simulation.{fault}": 0.2, "fleet.retry_s": 0.2}, **options)
+    timers = {"fleet.retry_s": 0.2, "fleet.heartbeat_s": 1}  # the heartbeat caps the doubling of retries
+    rough = fedrhb.simulate(settings={f"simulation.{fault}": 0.2, **timers}, **options)
     assert rough.bytes_up / rough.uploads > calm.bytes_up / calm.uploads
     assert rough.metrics["accuracy"] > calm.metrics["accuracy"] - 0.15
 

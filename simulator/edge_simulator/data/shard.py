@@ -6,32 +6,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from edge_sdk.arrays import StoredArray, restore_arrays, store_arrays
 from edge_sdk.data.base import FixedSource, Source
 from edge_sdk.data.rows import Rows, Series
 
 
-class Packed(msgspec.Struct, frozen=True, array_like=True):
-    dtype: str
-    shape: tuple[int, ...]
-    content: bytes
-
-
 class Shard(msgspec.Struct, frozen=True):
-    arrays: dict[str, Packed]
+    arrays: dict[str, StoredArray]
     origins: tuple[Series, ...]
     labels: tuple[tuple[str, ...], ...]
     classes: int
 
     @classmethod
     def of(cls, rows: Rows, classes: int) -> "Shard":
-        arrays = {name: Packed(a.dtype.str, a.shape, a.tobytes()) for name, a in rows.arrays().items()}
-        return cls(arrays, rows.origins, rows.labels, classes)
+        return cls(store_arrays(rows.arrays()), rows.origins, rows.labels, classes)
 
     def rows(self) -> Rows:
-        arrays: dict[str, Any] = {
-            name: np.frombuffer(packed.content, packed.dtype).reshape(packed.shape)
-            for name, packed in self.arrays.items()
-        }
+        arrays: dict[str, Any] = restore_arrays(self.arrays)
         return Rows(**arrays, origins=self.origins, labels=self.labels)
 
     def source(self) -> Source:

@@ -1,13 +1,11 @@
 """The tools that a bundle gives a device. Virtual devices in one process share them."""
 
-from functools import cached_property
-
 from edge_sdk import stored
 from edge_sdk.arrays import digest, weights_from_bytes
 from edge_sdk.basics import Floats
 from edge_sdk.bundle import Bundle, bundle_id
 from edge_sdk.errors import FedrhbError, Refusal
-from edge_sdk.model.trainer import Trainer, open_trainer
+from edge_sdk.model.trainer import open_trainer
 from edge_sdk.policy.parts import Policy
 from edge_sdk.policy.table import rules_for
 from edge_sdk.wire.messages import DIGEST_BYTES, Briefing, Step
@@ -22,13 +20,9 @@ class Kit:
         self.job, self.schema = self.bundle.job, self.bundle.schema
         self.setting = self.bundle.setting
         self.rules = rules_for(self.setting, policy)
-        self._threads = threads
+        self.trainer = open_trainer(self.bundle.model, threads)
         self._last_step: tuple[Floats, Step, Floats] | None = None
         self._last_briefing: Briefing | None = None
-
-    @cached_property
-    def trainer(self) -> Trainer:
-        return open_trainer(self.bundle.model, self._threads)
 
     def advance(self, model: Floats, step: Step) -> Floats:
         if not step.change:
@@ -60,10 +54,8 @@ class Workshop:
     def open(self, content: bytes) -> Kit:
         if self._kit is None or self._kit.id != bundle_id(content):
             try:
-                kit = Kit(content, self._policy, self._threads)
-                _ = kit.trainer
+                self._kit = Kit(content, self._policy, self._threads)
             except Refusal as refusal:
                 # Asking again would only fetch the same bundle.
                 raise FedrhbError(f"this device cannot run the job's bundle: {refusal}") from refusal
-            self._kit = kit
         return self._kit

@@ -12,6 +12,7 @@ import msgspec
 from edge_sdk.data.spec import MNIST, PATH_KEYS
 from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
+from edge_sdk.own_code import own_code
 
 OPTIONS = {
     "name": "name",
@@ -102,8 +103,7 @@ def _anchor(table: dict[str, Any], folder: Path) -> None:
             each if each == MNIST and not (folder / each).exists() else absolute(each) for each in data[key]
         ]
     for section in (table.get("model", {}), table.get("policy", {})):
-        file, _, name = section.get("name", "").rpartition(":")
-        if file.endswith(".py"):
-            section["name"] = f"{absolute(file)}:{name}"
+        if own := own_code(section.get("name", "")):
+            section["name"] = f"{absolute(own.file)}:{own.name}"
     if weights := table.get("model", {}).get("weights"):
         table["model"]["weights"] = absolute(weights)

@@ -36,7 +36,7 @@ _PROGRESS_EVERY_S = 0.25
 def simulate(
     job: Job,
     *,
-    transport: Transport = "mqtt",
+    transport: Transport | None = None,
     broker: Broker | None = None,
     workers: int | None = None,
     out: Path | None = None,
@@ -46,6 +46,7 @@ def simulate(
     """With `out`, the result, the report and model.onnx are written there."""
     began = time.monotonic()
     check_policy(job.policy)
+    transport = chosen_transport(transport, broker, ray)
     _check_means(transport, broker, workers, ray)
     job_name, job = job.name, _for_simulation(job, shares_broker=broker is not None)
     with ExitStack() as stack:
@@ -77,6 +78,10 @@ def simulate(
             write_result(result, out)
             write_report(result, out / REPORT)
     return result
+
+
+def chosen_transport(transport: Transport | None, broker: Broker | None, ray: str | None) -> Transport:
+    return transport or ("direct" if ray and not broker else "mqtt")
 
 
 def _check_means(transport: str, broker: Broker | None, workers: int | None, ray: str | None) -> None:

@@ -74,9 +74,7 @@ def merging(shapes):
     model = setting.initial + travelled
     payloads = [codec.encode(update_of(shapes) + travelled / 4, model, occasion) for _ in range(UPDATES)]
     contributions = [Contribution(f"d{i:04}", 0, lambda i=i: payloads[i]) for i in range(UPDATES)]
-    merge = Merge(
-        4, model, {each.device: Member(100, 0.8) for each in contributions}, contributions, None, None
-    )
+    merge = Merge(4, model, {each.device: Member(100, 0.8) for each in contributions}, contributions, None)
     took = seconds(lambda: ([rules.check(each) for each in payloads], rules.merge(merge, {})), 3)
     print(f"\nChecked and merged: {UPDATES / took:,.0f} cnn updates a second")
 

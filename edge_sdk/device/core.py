@@ -341,9 +341,9 @@ class DeviceCore:
     def _on_bundle(self, bundle: SignedBundle) -> None:
         if self.kit and self._bundle_is_current:
             return
-        seal.verify(self.identity.aggregator_public_key, seal.BUNDLE, bundle.content, bundle.signature)
-        self._files[BUNDLE] = bundle.content  # even if it will not open here, it is not paid for twice
-        self._open(bundle.content)
+        content = seal.verified_bundle(self.identity.aggregator_public_key, bundle)
+        self._files[BUNDLE] = content  # even if it will not open here, it is not paid for twice
+        self._open(content)
         self._bundle_is_current = self._hello_due = True
         self._unanswered = 0
 

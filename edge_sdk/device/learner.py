@@ -122,7 +122,6 @@ class Learner:
             model=model,
             advice=progress.advice,
             test_model=kit.weights(briefing.test_model) if briefing.test_model else kit.setting.initial,
-            test_model_trained=briefing.test_model is not None,
             cpu=cpu,
             bandwidth=bandwidth,
             data_changed=self._data_changed,

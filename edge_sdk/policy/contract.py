@@ -78,8 +78,7 @@ class Turn:
     advice: bytes
     """From the latest merge."""
     test_model: Floats
-    test_model_trained: bool
-    """False when the aggregator has no rows of its own: the test model is then the initial one."""
+    """The initial model, unless the policy asks for a test model and the aggregator has rows to train one."""
     cpu: float
     bandwidth: float
     """Both in (0, 1], as a share of the job's reference."""
@@ -133,8 +132,6 @@ class Merge:
     """In order of name and age, so that the order of arrival cannot change the result. May be empty."""
     max_bytes: int | None
     """Change and advice together may be no longer."""
-    own_loss: Callable[[Floats], float] | None
-    """Loss of some weights on the aggregator's own rows, where it has any."""
     withheld: int = 0
     """How many changes so far tested too badly to be released."""
 
@@ -152,6 +149,8 @@ class Merged:
 
 class Rules(Protocol):
     """A policy set up for one job. It holds no state, so one object serves many devices."""
+
+    wants_test_model: bool
 
     def take_turn(self, turn: Turn, data: LocalData, memory: Memory) -> Outcome:
         """Score, train, trigger and encode. Replaces entries of `memory`; never writes into its arrays."""

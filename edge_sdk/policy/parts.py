@@ -138,3 +138,5 @@ class Policy:
     weighting: Callable[[Setting], Weighting] = Weighting
     feedback: bool = False
     """What the codecs leave out is added to the next message."""
+    wants_test_model: bool = False
+    """Each device is sent the aggregator's test model, which costs it a model's bytes once."""

@@ -23,6 +23,7 @@ class PolicyRules:
         self._up, self._down = policy.up(setting), policy.down(setting)
         self._silence, self._weighting = policy.silence(setting), policy.weighting(setting)
         self._kinds = Kinds(setting.layout)
+        self.wants_test_model = policy.wants_test_model
 
     def take_turn(self, turn: Turn, data: LocalData, memory: Memory) -> Outcome:
         if not len(data):

@@ -18,8 +18,8 @@ from edge_sdk.policy.spec import PolicySpec
 
 POLICIES = {
     "fedavg": Policy(triggers.always, Silence, Float32, Float32),
-    "rhb": Policy(triggers.by_resources, Reuse, Float32, Float32, CosineScore),
-    "rhb-c": Policy(triggers.by_resources, Silence, Float32, Float32, CosineScore),
+    "rhb": Policy(triggers.by_resources, Reuse, Float32, Float32, CosineScore, wants_test_model=True),
+    "rhb-c": Policy(triggers.by_resources, Silence, Float32, Float32, CosineScore, wants_test_model=True),
     "fixed": Policy(triggers.fixed, Reuse, Float32, Float32),
     "decay": Policy(triggers.decaying, Reuse, Float32, Float32),
     "interval": Policy(triggers.by_interval, Reuse, Float32, Float32),
@@ -56,6 +56,11 @@ def load_policy(reference: str) -> Policy:
     if not isinstance(policy, Policy):
         raise FedrhbError(f"{file} defines no Policy named {name!r}")
     return policy
+
+
+def policy_named(name: str) -> Policy | None:
+    """The policy in a file, or None for a built-in name. The warning of `load_policy` holds here too."""
+    return load_policy(name) if is_outside(name) else None
 
 
 def rules_for(setting: Setting, policy: Policy | None = None) -> Rules:

@@ -119,7 +119,7 @@ class Poll(Message, frozen=True, tag=6):
 
 
 class SignedBundle(Message, frozen=True, tag=7):
-    content: bytes
+    deflated: bytes
     signature: Short
 
 

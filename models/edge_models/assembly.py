@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import math
 import sys
 import traceback
 import zipfile
@@ -42,6 +43,8 @@ def assemble(spec: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs:
         if any(map(nn.parameter.is_lazy, module.parameters())):
             with objective.evaluating(), torch.no_grad():
                 objective.predict(objective.example(2))
+        if spec.name in FACTORIES:
+            _coarsen(module)
         if spec.weights:
             _load_weights(module, Path(spec.weights))
         _freeze(module, spec.freeze)
@@ -101,6 +104,17 @@ def _call(factory: Callable[..., Any], spec: ModelSpec, facts: dict[str, Any]) -
         ):
             raise FedrhbError(f"{spec.name} asks for {key}; a factory can ask for {', '.join(offered)}")
     return factory(**{key: value for key, value in offered.items() if key in wanted})
+
+
+def _coarsen(module: nn.Module) -> None:
+    """Random starting weights learn as well on a grid of 9 to 17 levels, and deflate to a fifth.
+
+    A user's factory may have loaded trained weights, so only built-in models are rounded.
+    """
+    for tensor in (parameter.detach() for parameter in module.parameters()):
+        if largest := float(tensor.abs().max()):
+            step = 2.0 ** math.floor(math.log2(largest / 4))
+            tensor.div_(step).round_().mul_(step).add_(0.0)  # adding zero turns -0.0 into 0.0
 
 
 def _load_weights(module: nn.Module, path: Path) -> None:

@@ -10,7 +10,7 @@ from edge_sdk.arrays import weights_to_bytes
 from edge_sdk.data.metrics import summarise
 from edge_sdk.data.source import Source
 from edge_sdk.data.statistics import Statistics, Sums, merge_sums
-from edge_sdk.policy.table import is_outside, load_policy, rules_for
+from edge_sdk.policy.table import policy_named, rules_for
 from edge_sdk.wire.messages import Briefing
 from edge_sdk.wire.topics import Publish
 from edge_server.course import Course
@@ -43,8 +43,7 @@ class Aggregator:
         self._sums = store.by_name("sums", Sums)
         course = self.course = self._courses.get("course") or Course()
         self._clock_at_start = course.clock
-        policy = folder.job.policy.name
-        rules = rules_for(self.bundle.setting, load_policy(policy) if is_outside(policy) else None)
+        rules = self._rules = rules_for(self.bundle.setting, policy_named(folder.job.policy.name))
         self.roster = Roster(store)
         self.post = Post(self.bundle, folder.keys, self.roster, course)
         self.lineage = Lineage(self.bundle, store, course)
@@ -157,7 +156,7 @@ class Aggregator:
     def _start(self) -> None:
         statistics = merge_sums(self.bundle.schema, [sums for _, sums in self._sums.items()])
         judge = Judge(self.bundle, statistics, *self._sources)
-        test_model = judge.test_model()
+        test_model = judge.test_model() if self._rules.wants_test_model else None
         briefing = Briefing(
             statistics,
             wants_tallies=not judge.has_test_set and self.job.privacy is None,

@@ -27,7 +27,7 @@ class Judge:
         self._trainer = open_trainer(bundle.model)
         self._own = whole(own, bundle.schema, statistics) if own else None
         self._test = whole(test, bundle.schema, statistics) if test else None
-        self.has_own_rows, self.has_test_set = self._own is not None, self._test is not None
+        self.has_test_set = self._test is not None
         self._guard_rows = None
         if guard := self._own or self._test:
             order = generator(bundle.job.seed, "guard").permutation(len(guard.held_out))

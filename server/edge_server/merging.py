@@ -80,7 +80,6 @@ class Merger:
                 for key in reversed(self.pending[name])
             ],
             max_bytes=course.broadcasts.allowance(self._job, budget.NEWS_SHARE, course.clock, course.round),
-            own_loss=judge.loss if judge.has_own_rows else None,
             withheld=course.refusals.get(WITHHELD, 0),
         )
         memory = dict(self._memory)

@@ -10,7 +10,7 @@ from edge_sdk.data.metrics import Tally, check_tally
 from edge_sdk.data.statistics import Sums, check_sums
 from edge_sdk.errors import Refusal
 from edge_sdk.wire import seal
-from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, SignedBundle, Steps, Welcome
+from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, Steps, Welcome
 from edge_sdk.wire.parts import Parcel
 from edge_server.course import Course
 from edge_server.folder import JobFolder
@@ -45,7 +45,7 @@ class Reception:
             course,
         )
         content = folder.bundle_content
-        signed = SignedBundle(content, folder.keys.signer.sign(seal.BUNDLE + content))
+        signed = seal.sign_bundle(folder.keys.signer, content)
         self._bundle_id, self._bundle_parcel = bundle_id(content), post.parcel(signed, setup=True)
         self.briefing: Parcel | None = None
         self._last_catch_up: tuple[tuple[int, int, bool], Parcel] | None = None

@@ -29,7 +29,7 @@ def occasion(max_bytes=None, seed=0):
 
 
 def turn(model, round=1, *, device="a", advice=b"", cpu=1.0, bandwidth=1.0, changed=False, max_bytes=None):
-    return Turn(device, round, model, advice, model, True, cpu, bandwidth, changed or round == 1, max_bytes)
+    return Turn(device, round, model, advice, model, cpu, bandwidth, changed or round == 1, max_bytes)
 
 
 class Steps:
@@ -56,7 +56,7 @@ def merge_of(rules, model, payloads, members=None, *, memory=None, ages=None, ro
         for name in sorted(payloads)
     ]
     merged = rules.merge(
-        Merge(round, model, members, contributions, None, None, withheld), {} if memory is None else memory
+        Merge(round, model, members, contributions, None, withheld), {} if memory is None else memory
     )
     return rules.apply(model, merged.change), merged
 

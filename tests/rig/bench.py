@@ -23,7 +23,7 @@ from rig.fleet import blobs
 class Bench(ExitStack):
     """`wire` maps each published message to the list that is delivered in its place."""
 
-    def __init__(self, folder, devices=3, settings=None, *, rows=128, test_set=True, **options):
+    def __init__(self, folder, devices=3, settings=None, *, rows=128, test_set=True, own_rows=0, **options):
         super().__init__()
         folder.mkdir(parents=True, exist_ok=True)
         np.savez(folder / "sample.npz", **blobs(200, 99))
@@ -34,6 +34,7 @@ class Bench(ExitStack):
         self.now, self.log, self.devices = 0.0, [], {}
         self.wire = lambda message: [message]
         self._rows, self._test_set, self._workshop = rows, test_set, Workshop()
+        self._own_rows = own_rows
         self._queue = deque()
         self._server = self.enter_context(ExitStack())
         self.start_aggregator()
@@ -47,7 +48,8 @@ class Bench(ExitStack):
     def start_aggregator(self):
         self.stop_aggregator()
         test = array_source(**blobs(200, 99)) if self._test_set else None
-        self.aggregator = Aggregator(self.home, self._server.enter_context(self.home.store()), None, test)
+        own = array_source(**blobs(self._own_rows, 98)) if self._own_rows else None
+        self.aggregator = Aggregator(self.home, self._server.enter_context(self.home.store()), own, test)
         self._started_at = self.now
         self.aggregator.on_connected()
 

@@ -3,12 +3,11 @@
 import os
 
 import pytest
-from msgspec.structs import replace
 
 from edge_sdk import limits
 from edge_sdk.wire import messages
-from edge_sdk.wire.messages import SignedBundle, Snapshot
-from edge_sdk.wire.seal import BUNDLE, seal, seal_broadcast
+from edge_sdk.wire.messages import Snapshot
+from edge_sdk.wire.seal import seal, seal_broadcast, sign_bundle
 from edge_sdk.wire.topics import Publish
 from edge_server.keys import Keys
 from edge_server.reception import REPEAT
@@ -107,10 +106,10 @@ def test_a_bundle_that_the_aggregator_did_not_sign_is_never_opened(make_bench):
     bench = make_bench()
     core, content = bench.devices["d0"], bench.home.bundle_content
     topic = bench.aggregator.post.topics.down("d0")
-    forged = SignedBundle(content, Keys(os.urandom(32)).signer.sign(BUNDLE + content))
+    forged = sign_bundle(Keys(os.urandom(32)).signer, content)
     core.receive(topic, seal(core.identity.device_key, topic, messages.encode(forged)), 0)
     assert (core.kit, core.refusals) == (None, 1)
-    genuine = replace(forged, signature=bench.home.keys.signer.sign(BUNDLE + content))
+    genuine = sign_bundle(bench.home.keys.signer, content)
     core.receive(topic, seal(core.identity.device_key, topic, messages.encode(genuine)), 0)
     assert core.kit is not None
 

@@ -20,7 +20,7 @@ from edge_sdk.data.schema import Schema
 from edge_sdk.data.spec import PATH_KEYS, DataSpec
 from edge_sdk.data.tables.assemble import period_bounds
 from edge_sdk.data.tables.guess import guess, input_names, spelt_as_in
-from edge_sdk.data.tables.leaks import giveaways
+from edge_sdk.data.tables.leaks import Giveaway, giveaways
 from edge_sdk.data.tables.notes import describe
 from edge_sdk.data.tables.survey import survey
 from edge_sdk.errors import FedrhbError
@@ -39,8 +39,8 @@ def is_demo(job: Job) -> bool:
 class Findings:
     schema: Schema
     guesses: list[str] = field(default_factory=list)
-    giveaways: dict[str, int] = field(default_factory=dict)
-    """Inputs that all but state the target, and how many values each has."""
+    giveaways: dict[str, Giveaway] = field(default_factory=dict)
+    """Inputs that all but state the target."""
 
 
 def schema_for(job: Job) -> Schema:
@@ -48,13 +48,9 @@ def schema_for(job: Job) -> Schema:
     findings = examine(job)
     for note in findings.guesses:
         log.warning("%s", note)
-    for name in findings.giveaways:
-        log.warning("%s; if it is not known at the time of predicting, --ignore it", gives_away(name))
+    for leak in findings.giveaways.values():
+        log.warning("%s; if it is not known at the time of predicting, --ignore it", leak.remark)
     return findings.schema
-
-
-def gives_away(name: str) -> str:
-    return f"column {quote(name)} gives away the target"
 
 
 def examine(job: Job) -> Findings:
@@ -97,8 +93,7 @@ def examine(job: Job) -> Findings:
     found, guesses = survey([file for file in files if not is_array_file(file)], spec), list[str]()
     task, spec = guess(found, job.task, spec, guesses)
     guesses += [note for note in describe(found.notes[-1:]) if "left out" in note]
-    leaks = {name: len(found.columns[name].labels) for name in giveaways(found, task, spec)}
-    return Findings(_table_schema(task, spec), guesses, leaks)
+    return Findings(_table_schema(task, spec), guesses, giveaways(found, task, spec))
 
 
 def _table_schema(task: Task, spec: DataSpec) -> Schema:

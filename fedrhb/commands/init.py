@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     from msgspec.structs import replace
 
     from edge_sdk.data.files import FileSource
-    from edge_sdk.data.infer import examine, gives_away
+    from edge_sdk.data.infer import examine
     from edge_sdk.files import write_atomically
     from fedrhb.job_draft import draft
 
@@ -38,17 +38,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     findings = examine(job)
     schema, notes = findings.schema, list(findings.guesses)
-    # A sensor may just be that good, but a flag or a label that states the target was written afterwards.
-    flags = [name for name, values in findings.giveaways.items() if values <= len(schema.classes) + 1]
+    flags = [name for name, leak in findings.giveaways.items() if leak.is_flag]
     if len(flags) == len(schema.numbers) + len(schema.categories):
         flags = []
-    for name in findings.giveaways:
+    for name, leak in findings.giveaways.items():
         advice = (
             "so it is in data.ignore"
             if name in flags
             else "so add it to data.ignore unless it is known in time"
         )
-        notes.append(f"warning: {gives_away(name)}, {advice}")
+        notes.append(f"warning: {leak.remark}, {advice}")
     if flags:
         spec = replace(
             schema.spec,

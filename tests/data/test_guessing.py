@@ -57,6 +57,28 @@ def test_columns_that_give_the_target_away_are_found(tmp_path, rng):
     assert list(examine(job_of(paths=path, target="load")).giveaways) == ["kelvin"]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_flags_for_kinds_of_failure_are_found_in_a_sample_with_few_of_each(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+
+    def flag(rows):
+        return np.isin(np.arange(2500), rows).astype(int)
+
+    failures = rng.choice(2500, 60, replace=False)
+    path = table(
+        tmp_path,
+        idle=flag([]),
+        load=rng.normal(size=2500),
+        failure=flag(failures),
+        worn=flag(failures[:4]),
+        hot=flag(failures[4:5]),
+        strained=flag([]),
+        door=flag([*failures[:3], *rng.choice(2500, 5)]),
+    )
+    leaks = examine(job_of(paths=path, target="failure")).giveaways
+    assert list(leaks) == ["worn", "hot", "strained"] and all(leak.is_flag for leak in leaks.values())
+
+
 def test_a_column_that_few_files_have_is_left_out_and_one_that_few_lack_is_named(tmp_path):
     header, *rows = pump_rows(30)
     write(tmp_path / "1.csv", [["note", *header[2:]], *(["x", *row[2:]] for row in rows)])

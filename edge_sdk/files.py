@@ -1,4 +1,4 @@
-"""Writes that survive a power cut."""
+"""Folders, and writes that survive a power cut."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,27 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edge_sdk.errors import FedrhbError, InUse
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb"))
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FedrhbError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
+def check_folder(folder: Path) -> Path:
+    """Refuse before long work what would fail after it. Returns the part of the path that exists."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise FedrhbError(f"cannot make the folder {folder}: {nearest} is not a folder that may be written")
+    return nearest
 
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:

@@ -1,36 +1,35 @@
 """Scores files and live readings offline."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from edge_sdk.basics import Floats, generator
+from edge_sdk.basics import Floats
 from edge_sdk.data.anomaly import Calibration, calibrate
+from edge_sdk.data.array_rows import ArraySource
 from edge_sdk.data.base import Source, unknown_categories
-from edge_sdk.data.card import CARD_KEY, Card
 from edge_sdk.data.examples import Encoder, Examples
 from edge_sdk.data.files import FileSource
-from edge_sdk.data.metrics import assess, summarise, tally_of
+from edge_sdk.data.metrics import summarise, tally_of
 from edge_sdk.data.names import find_column, listing
-from edge_sdk.data.outputs import answers, batches
 from edge_sdk.data.rows import Rows, positions
 from edge_sdk.data.tables.assemble import assemble, concatenate
 from edge_sdk.data.tables.blocks import json_block, json_readings
 from edge_sdk.data.tables.notes import Notes, describe
 from edge_sdk.data.tables.parse import Parser, Piece
 from edge_sdk.errors import FedrhbError
+from edge_sdk.saved_models import DeviceModel, open_model
 
-Data = Source | str | PathLike[str] | Sequence[str]
+Data = Source | str | PathLike[str] | Sequence[str] | NDArray[Any] | tuple[NDArray[Any], NDArray[Any]]
+"""Files, the array x, or the arrays (x, y)."""
 Columns = dict[str, NDArray[Any]]
 
 
@@ -46,77 +45,18 @@ class Predictions:
     notes: list[str] = field(default_factory=list)
 
 
-class _Exported:
-    """A model.onnx, which scales its own inputs."""
-
-    def __init__(self, path: Path) -> None:
-        import onnxruntime
-
-        from edge_sdk.model.session import session_options
-
-        try:
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), session_options(1), providers=["CPUExecutionProvider"]
-            )
-        except OSError as error:
-            raise FedrhbError(f"cannot read {path}: {error.strerror}") from error
-        except Exception as error:  # the runtime's errors share no other base
-            raise FedrhbError(f"{path} is no model that onnxruntime can load: {error}") from error
-        try:
-            self.card = msgspec.json.decode(
-                self._session.get_modelmeta().custom_metadata_map[CARD_KEY], type=Card
-            )
-        except (KeyError, msgspec.DecodeError) as error:
-            raise FedrhbError(f"{path} was not written by this version of fedrhb") from error
-
-    def answers(self, examples: Examples) -> Iterator[Floats]:
-        encoder, schema = examples.encoder, self.card.schema
-        output = {"classify": "probabilities", "regress": "prediction", "anomaly": "errors"}[schema.task]
-        feed: dict[str, NDArray[Any]] = {}
-        if schema.spec.scaling == "device":
-            own = encoder.statistics.inputs
-            feed = {"centre": np.array(own.centre, np.float32), "scale": np.array(own.scale, np.float32)}
-        labels = [np.array([*known, ""], object) for known in encoder.statistics.categories]
-        for ends in batches(examples):
-            span = encoder.span(ends)
-            if schema.channels:
-                feed["readings"] = encoder.rows.values[span].astype(np.float32)
-            if labels:
-                feed["categories"] = np.stack(
-                    [known[encoder.slots[span, at]] for at, known in enumerate(labels)], axis=-1
-                )
-            yield self._session.run([output], feed)[0]
-
-
-class _Held:
-    """The last good model in a device's state folder."""
-
-    def __init__(self, folder: Path) -> None:
-        from edge_sdk.device.state import load_model
-        from edge_sdk.model.trainer import open_trainer
-
-        schema, statistics, model, self.weights = load_model(folder)
-        self.card, self.trainer = Card(schema, statistics), open_trainer(model)
-
-    def answers(self, examples: Examples) -> Iterator[Floats]:
-        return answers(examples, partial(self.trainer.infer, self.weights))
-
-
 class Predictor:
-    def __init__(self, model: str | PathLike[str]) -> None:
-        """`model` is a model.onnx, a folder that holds one, or a device's state folder."""
-        path = Path(model)
-        if (path / "model.onnx").is_file():
-            path /= "model.onnx"
-        self._model = _Held(path) if path.is_dir() else _Exported(path)
-        self.schema, self._statistics = self._model.card.schema, self._model.card.statistics
+    def __init__(self, path: str | PathLike[str]) -> None:
+        """`path` is a model.onnx, a folder that holds one, or a device's state folder."""
+        self._model = model = open_model(Path(path))
+        self.schema, self._statistics = model.card.schema, model.card.statistics
         self.calibration: Calibration | None = None
         self._normal: Examples | None = None
         self._parser = Parser(self.schema, needs_targets=False)
         self._recent: dict[int, deque[Piece]] = {}
         self._seen = 0
         self._notes = Notes()
-        if self.schema.task == "anomaly" and path.is_dir() and (own := _own_data(path)):
+        if self.schema.task == "anomaly" and isinstance(model, DeviceModel) and (own := model.own_data()):
             # The device's files may be gone, and the scores are still of use.
             with suppress(FedrhbError):
                 self.calibrate(own)
@@ -137,30 +77,12 @@ class Predictor:
         The round with the lowest is kept, so the model stays as it is unless training helps.
         """
         model = self._model
-        if not isinstance(model, _Held):
+        if not isinstance(model, DeviceModel):
             raise FedrhbError("model.onnx holds no training graph: fine-tune from a device's state folder")
-        spec = self.schema.spec
-        by = "time" if spec.holdout_by == "machine" else spec.holdout_by
-        schema = replace(self.schema, spec=replace(spec, holdout=spec.holdout or 0.2, holdout_by=by))
-        split = _source(data).split(schema, self._statistics)
-        if not len(split.train) or not len(split.held_out):
-            raise FedrhbError(
-                "there are too few rows with a target to fine-tune on some and check on the rest"
-            )
-
-        def loss(weights: Floats) -> float:
-            tally = assess(schema, self._statistics, split, partial(model.trainer.infer, weights))
-            return float(summarise(schema, self._statistics, [tally])["loss"])
-
-        weights = model.weights
-        before = best = loss(weights)
-        for number in range(rounds):
-            weights, _ = model.trainer.train(weights, split.train, generator(0, "fine-tune", number))
-            if (now := loss(weights)) < best:
-                best, model.weights = now, weights
+        losses = model.fine_tune(_source(data), self._statistics, rounds)
         if self._normal is not None:
             self.calibration = calibrate(self._normal, model.answers)
-        return before, best
+        return losses
 
     def predict(self, data: Data) -> Predictions:
         """Until a window has filled, a stretch's first row stands in for those before it."""
@@ -191,7 +113,7 @@ class Predictor:
         """The answer for one reading, a mapping or JSON. Its machine's last readings fill the window."""
         inputs = [*self.schema.numbers, *self.schema.categories]
         if not inputs:
-            raise FedrhbError("this model takes arrays: pass array_source(x) to predict")
+            raise FedrhbError("this model takes arrays: pass one to predict")
         try:
             payload = (
                 reading
@@ -247,21 +169,15 @@ class Predictor:
 def _source(data: Data, *, test: bool = False) -> Source:
     if isinstance(data, Source):
         return data
+    if isinstance(data, np.ndarray):
+        return ArraySource(data, None)
+    if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], np.ndarray):
+        return ArraySource(*data)
     return FileSource(
-        [str(data)] if isinstance(data, str | PathLike) else data, test=test, needs_targets=False
+        [str(data)] if isinstance(data, str | PathLike) else list(map(str, data)),
+        test=test,
+        needs_targets=False,
     )
-
-
-def _own_data(folder: Path) -> Source | None:
-    from edge_sdk.data.readings import Readings
-    from edge_sdk.device.state import READINGS
-    from edge_sdk.device.status import STATUS, LocalStatus
-
-    with suppress(OSError, msgspec.DecodeError, FedrhbError):
-        if paths := msgspec.json.decode((folder / STATUS).read_bytes(), type=LocalStatus).data:
-            return FileSource(paths)
-        return Readings(folder / READINGS) if (folder / READINGS).exists() else None
-    return None
 
 
 def _plain(value: Any) -> Any:

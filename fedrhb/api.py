@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge_sdk.errors import FedrhbError
+from edge_sdk.files import check_folder
 from edge_sdk.job import Job
 from edge_sdk.job_file import load_job
 from edge_sdk.mqtt.address import parse_broker
@@ -39,6 +40,8 @@ def compare(
     **options: Any,
 ) -> comparison.Comparison:
     """Takes the same keywords as `simulate`."""
+    if out:
+        check_folder(Path(out))
     with _understood(job, **options) as (complete, means):
         result = comparison.compare(complete, policies, seeds=seeds, **means)
     if out:
@@ -60,7 +63,7 @@ def _understood(
     if isinstance(job, Job) and (settings or options):
         raise FedrhbError("a Job is complete: give its options to load_job instead")
     means = {
-        "transport": transport or ("direct" if ray else "mqtt"),
+        "transport": transport,
         "broker": parse_broker(broker) if broker else None,
         "workers": workers,
         "ray": ray,

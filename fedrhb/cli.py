@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from edge_sdk.errors import FedrhbError
+from edge_sdk.text import printable
 
 COMMANDS = {
     "simulate": "run aggregator, broker and virtual devices in one go",
@@ -37,21 +38,14 @@ _EXTRAS = {
 _LAPTOP_COMMANDS = ("simulate", "compare", "paper", "build")
 
 
-def one_line(text: str) -> str:
-    """Users' text stays text: no escape reaches the terminal."""
-    return "".join(
-        char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text
-    )
-
-
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, one_line(f"{self.prog}: {message} (see {self.prog} --help)") + "\n")
+        self.exit(2, printable(f"{self.prog}: {message} (see {self.prog} --help)") + "\n")
 
 
 class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return one_line(super().formatMessage(record))
+        return printable(super().formatMessage(record))
 
 
 class _Version(argparse.Action):
@@ -110,5 +104,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     else:
         return 0
-    print(one_line(f"fedrhb: {cause}"), file=sys.stderr)
+    print(printable(f"fedrhb: {cause}"), file=sys.stderr)
     return 1

@@ -55,7 +55,7 @@ def add_simulation_arguments(parser: argparse.ArgumentParser) -> None:
 def simulation_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Keywords for `edge_simulator.run.simulate`."""
     return {
-        "transport": arguments.transport or ("direct" if arguments.ray and not arguments.broker else "mqtt"),
+        "transport": arguments.transport,
         "broker": broker_from(arguments) if arguments.broker is not None else None,
         "workers": arguments.workers,
         "ray": arguments.ray,

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.data.arrays import array_rows, is_array_file, read_arrays
+from edge_sdk.data.array_rows import array_rows
+from edge_sdk.data.arrays import is_array_file, read_arrays
 from edge_sdk.data.base import Source
 from edge_sdk.data.paths import find_files
 from edge_sdk.data.rows import Rows, changes, join, no_rows
 from edge_sdk.data.schema import Schema
-from edge_sdk.data.tables.blocks import TextFile
 from edge_sdk.data.tables.notes import Notes, describe, place
 from edge_sdk.data.tables.numbers import read_numbers
 from edge_sdk.data.tables.parse import Parser
 from edge_sdk.data.tables.reader import TableReader
+from edge_sdk.data.tables.text_file import TextFile
 from edge_sdk.errors import FedrhbError
 
 Stamp = tuple[int, int, int]

@@ -15,10 +15,10 @@ from edge_sdk.data.paths import find_files
 from edge_sdk.data.rows import Rows
 from edge_sdk.data.schema import Schema
 from edge_sdk.data.spec import DataSpec
-from edge_sdk.data.tables.blocks import TextFile
 from edge_sdk.data.tables.guess import kind_of, likely_markers
 from edge_sdk.data.tables.layout import SEPARATORS
 from edge_sdk.data.tables.survey import Survey, survey
+from edge_sdk.data.tables.text_file import TextFile
 from edge_sdk.job import Job
 
 _SHOWN = 12

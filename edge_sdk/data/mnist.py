@@ -10,10 +10,8 @@ import urllib.request
 import zlib
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from edge_sdk.errors import FedrhbError
-from edge_sdk.files import write_atomically
+from edge_sdk.files import cache_folder, make_folder, write_atomically
 
 MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist",
@@ -33,14 +31,11 @@ log = logging.getLogger(__name__)
 
 def fetch_mnist() -> Path:
     """The folder that holds it. A file gets there only once it is verified."""
-    folder = Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb")) / "mnist"
+    folder = cache_folder() / "mnist"
     for name, digest in SHA256.items():
         if not (folder / name).exists():
             packed = _download(name, digest)
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise FedrhbError(f"cannot make {folder}: {error.strerror}") from error
+            make_folder(folder)
             write_atomically(folder / name, packed)
     return folder
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
-from edge_sdk.data.arrays import ArraySource
+from edge_sdk.data.array_rows import ArraySource
 from edge_sdk.data.base import Source
 from edge_sdk.data.examples import Split
 from edge_sdk.data.files import FileSource

@@ -12,6 +12,7 @@ from edge_sdk.data.source import open_source
 from edge_sdk.device.state import BUNDLE, read_holdings
 from edge_sdk.enrolment import Identity
 from edge_sdk.errors import FedrhbError
+from edge_sdk.files import check_folder
 
 _SPARE_BYTES = 16 * 2**20
 
@@ -23,9 +24,7 @@ def check_secrecy(file: Path) -> Iterator[str]:
 
 
 def check_state(folder: Path, identity: Identity | None) -> Iterator[str]:
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        raise FedrhbError(f"this user cannot write in {existing}")
+    existing = check_folder(folder)
     holdings = read_holdings(folder)
     if identity:
         holdings.progress_of(identity)

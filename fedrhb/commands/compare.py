@@ -30,9 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     import msgspec
 
+    from edge_sdk.files import check_folder
     from edge_simulator.comparison import BASELINE, compare
     from edge_simulator.reports.comparison import comparison_summary, write_comparison
-    from edge_simulator.reports.output import check_folder
     from fedrhb.terminal import new_run_folder
 
     out = arguments.out or new_run_folder(f"{job.name}-compare")

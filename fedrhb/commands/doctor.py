@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from edge_sdk.errors import FedrhbError
+from edge_sdk.text import printable
 from fedrhb.broker_flags import add_broker_arguments, broker_from
 from fedrhb.checks.install import check_install
-from fedrhb.cli import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _passes(subject: str, findings: Iterable[str]) -> bool:
     try:
         for finding in findings:
-            print(one_line(f"ok    {subject:12}{finding}"), flush=True)
+            print(printable(f"ok    {subject:12}{finding}"), flush=True)
     except (FedrhbError, OSError) as error:
-        print(one_line(f"FAIL  {subject:12}{error}"), flush=True)
+        print(printable(f"FAIL  {subject:12}{error}"), flush=True)
         return False
     return True
 

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from fedrhb.cli import one_line
+from edge_sdk.text import aligned, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     from edge_sdk.job_file import load_job
 
     report = inspect(arguments.files, load_job(arguments.job) if arguments.job else None)
-    print(json.dumps(report) if arguments.json else "\n".join(map(one_line, _lines(report))))
+    print(json.dumps(report) if arguments.json else "\n".join(map(printable, _lines(report))))
 
 
 def _lines(report: dict[str, Any]) -> list[str]:
@@ -32,8 +32,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
             [*keys, "values"],
             *([*(str(one.get(key, "")) for key in keys), _values(one)] for one in columns),
         ]
-        widths = [max(len(row[at]) for row in table) for at in range(len(keys))]
-        lines += ["", *("  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in table), ""]
+        lines += ["", *aligned(table, "<" * len(table[0])), ""]
     if "labels" in report:
         lines.append(f"labels: {_counted(report['labels'])}")
     if "training_examples" in report:

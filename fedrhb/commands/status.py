@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from edge_sdk.errors import FedrhbError, InUse
+from edge_sdk.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     from edge_sdk.device.status import STATUS, LocalStatus
     from edge_sdk.files import sole_use_of
-    from fedrhb.cli import one_line
 
     try:
         status = msgspec.json.decode((arguments.state / STATUS).read_bytes(), type=LocalStatus)
@@ -41,4 +41,4 @@ def run(arguments: argparse.Namespace) -> None:
     }
     for label, text in lines.items():
         if text:
-            print(one_line(f"{label + ':':13}{text}"))
+            print(printable(f"{label + ':':13}{text}"))

@@ -14,10 +14,11 @@ from edge_sdk.job import Job
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.spec import PolicySpec
 from edge_sdk.policy.table import check_policy, is_outside, load_policy
-from edge_server.monitor.words import printable, scalars
+from edge_sdk.text import printable
+from edge_server.monitor.words import scalars
 from edge_server.status import RunResult
 from edge_simulator.references import reference
-from edge_simulator.run import Transport, simulate
+from edge_simulator.run import Transport, chosen_transport, simulate
 
 REFERENCES: tuple[Literal["local", "pooled"], ...] = ("local", "pooled")
 BASELINE = "fedavg"
@@ -72,7 +73,7 @@ def compare(
     policies: str | Sequence[str],
     *,
     seeds: int = 3,
-    transport: Transport = "mqtt",
+    transport: Transport | None = None,
     broker: Broker | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -88,9 +89,11 @@ def compare(
     specs = {label: policy_from(label, job.policy) for label in labels if label not in REFERENCES}
     if not specs:
         raise FedrhbError("name at least one policy to compare, such as fedavg,rhb+")
-    if ray and (broker or workers):
+    transport = chosen_transport(transport, broker, ray)
+    if ray and (transport != "direct" or broker or workers):
         raise FedrhbError(
-            "runs on Ray use the direct transport and one worker each: leave out --broker and --workers"
+            "runs on Ray use the direct transport and one worker each: "
+            "leave out --broker, --transport mqtt and --workers"
         )
     seeded = with_seeds(job, seeds)
     planned = [(label, replace(one, policy=spec)) for label, spec in specs.items() for one in seeded]
@@ -105,7 +108,7 @@ def compare(
         for count, (label, one) in enumerate(planned, 1):
             progress(f"run {count} of {len(planned)}: {printable(label)}, seed {one.seed}")
             runs[label].append(simulate(one, transport=transport, broker=broker, workers=workers))
-    comparison = summarise(runs, "direct" if ray else transport)
+    comparison = summarise(runs, transport)
     for kind in (kind for kind in REFERENCES if kind in labels):
         progress(f"the {kind} reference")
         comparison.references[kind] = _spreads([reference(one, kind) for one in seeded], comparison.headline)

@@ -7,23 +7,35 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
+from edge_sdk.data.arrays import read_arrays
+from edge_sdk.data.paths import find_files
 from edge_sdk.data.spec import DataSpec
 from edge_sdk.errors import FedrhbError
-from edge_sdk.files import write_atomically
-from edge_sdk.job import FleetSpec, Job, SimulationSpec
-from edge_sdk.model.spec import ModelSpec, TrainSpec
-from edge_sdk.policy.spec import PolicySpec
+from edge_sdk.files import check_folder, make_folder, write_atomically
+from edge_sdk.job import Job
+from edge_sdk.job_file import load_job
 from edge_server.status import RunResult
 from edge_simulator.claims import Claim, judge
 from edge_simulator.comparison import Comparison, summarise, with_seeds
-from edge_simulator.reports.output import check_folder, make_folder
 from edge_simulator.run import simulate
 
 MODELS = ("cnn", "logistic")
 POLICIES = ("fedavg", "rhb", "decay", "rhb-c", "fixed")
 """In the order of accuracy that the paper reports."""
+_SETTINGS = {
+    "task": "classify",
+    "train.optimizer": "sgd",
+    "train.lr": 0.001,
+    "train.batch_size": 32,
+    "train.epochs": 1,
+    "policy.threshold": 0.8,
+    "policy.lambdas": (0.1, 0.2, 0.7),
+    "policy.defend": False,
+    "simulation.partition": "iid",
+}
 
 
 class Experiment(msgspec.Struct, kw_only=True):
@@ -39,20 +51,9 @@ class Reproduction(msgspec.Struct, kw_only=True):
 
 
 def paper_job(data: str, model: str, *, rounds: int = 20, devices: int = 20) -> Job:
-    job = Job(
-        name=f"paper-{model}",
-        task="classify",
-        data=DataSpec(paths=(data,)),
-        model=ModelSpec(name=model),
-        train=TrainSpec(optimizer="sgd", lr=0.001, batch_size=32, epochs=1),
-        policy=PolicySpec(threshold=0.8, lambdas=(0.1, 0.2, 0.7), defend=False),
-        fleet=FleetSpec(rounds=rounds),
-        simulation=SimulationSpec(devices=devices, partition="iid"),
+    return load_job(
+        None, _SETTINGS, name=f"paper-{model}", data=data, model=model, rounds=rounds, devices=devices
     )
-    try:
-        return msgspec.convert(msgspec.to_builtins(job), Job)
-    except msgspec.ValidationError as error:
-        raise FedrhbError(f"the experiment cannot run with these settings: {error}") from error
 
 
 def reproduce(
@@ -76,7 +77,7 @@ def reproduce(
         for policy in POLICIES
     ]
     check_folder(out)
-    data_digest = _digest_of(data, out)
+    data_digest = _digest_of(planned[0].data.paths)
     runs: dict[str, dict[str, list[RunResult]]] = {
         model: {policy: [] for policy in POLICIES} for model in models
     }
@@ -96,19 +97,14 @@ def reproduce(
     )
 
 
-def _digest_of(data: str, out: Path) -> bytes:
-    """Of the files' contents, so that moving them keeps the stored runs and changing them does not."""
-    source = Path(data)
-    if not source.exists():
-        return data.encode()
-    files = [file for file in (sorted(source.iterdir()) if source.is_dir() else [source]) if file.is_file()]
-    if source.resolve() == out.resolve():
-        raise FedrhbError(f"--out would put results among the data in {source}: choose another folder")
-    digests = []
-    for file in files:
-        with file.open("rb") as content:
-            digests.append(hashlib.file_digest(content, "sha256").digest())
-    return b"".join(digests)
+def _digest_of(paths: Sequence[str]) -> bytes:
+    """Of what is read, so that moving the files keeps the stored runs and changing them does not."""
+    digest = hashlib.sha256()
+    for test in (False, True):
+        for file in find_files(paths, test=test):
+            for array in read_arrays(file, test=test)[:2]:
+                digest.update(np.asarray(() if array is None else array).tobytes())
+    return digest.digest()
 
 
 def _place(job: Job, data_digest: bytes, out: Path) -> Path:

@@ -155,7 +155,7 @@ def test_model_onnx_takes_raw_images(tmp_path, task):
     predictor, _, expected = exported(
         tmp_path, schema_of(task, paths=str(tmp_path / "a.npz"), holdout=0), array_source(x, y)
     )
-    got = predictor.predict(array_source(x)).answers["probability" if task == "classify" else "score"]
+    got = predictor.predict(x).answers["probability" if task == "classify" else "score"]
     np.testing.assert_allclose(got, np.abs(expected).reshape(20, -1).max(axis=1), rtol=1e-4)
 
 

@@ -141,7 +141,7 @@ def test_prometheus_metrics(board):
     assert values["fedrhb_monitor_connected",] == values["fedrhb_state", "pumps", "training"] == 1
     assert values["fedrhb_state", "pumps", "offline"] == 0
     assert values["fedrhb_metric", "pumps", "accuracy"] == 0.9125
-    assert values["fedrhb_refusals_total", 'a "b"\\n', "pumps"] == 2
+    assert values["fedrhb_refusals_total", 'a "b" ', "pumps"] == 2
     assert values["fedrhb_device_up_bytes_total", "a", "pumps"] == 77
     assert values["fedrhb_device_error", "a", "pumps"] == 1
     assert ("fedrhb_device_quality", "a", "pumps") not in values

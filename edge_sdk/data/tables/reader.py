@@ -6,9 +6,9 @@ import numpy as np
 
 from edge_sdk.data.rows import Rows
 from edge_sdk.data.tables.assemble import assemble
-from edge_sdk.data.tables.blocks import TextFile
 from edge_sdk.data.tables.notes import Notes
 from edge_sdk.data.tables.parse import Parser, Piece
+from edge_sdk.data.tables.text_file import TextFile
 
 _ROWS_TO_JUDGE_BY = 100
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from edge_sdk import limits
 from edge_sdk.data.names import find_column, label_key, listing, tidy
 from edge_sdk.data.spec import DataSpec
-from edge_sdk.data.tables.blocks import Block, TextFile
+from edge_sdk.data.tables.blocks import Block
 from edge_sdk.data.tables.notes import Notes
 from edge_sdk.data.tables.numbers import NO_LABEL, read_numbers
+from edge_sdk.data.tables.text_file import TextFile
 from edge_sdk.errors import FedrhbError
 
 _SAMPLE_CELLS = 200_000

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from edge_sdk import limits
+from edge_sdk.text import printable
 from edge_sdk.wire.topics import Topics
-from edge_server.monitor.words import printable
 from edge_server.status import DeviceStatus, JobStatus
 
 JOBS = 100

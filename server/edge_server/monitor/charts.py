@@ -8,6 +8,7 @@ from typing import Any
 import pygal
 from pygal.style import Style
 
+from edge_sdk.text import printable
 from edge_server.monitor import words
 
 COLOURS = (
@@ -62,7 +63,7 @@ def chart(
     bands = [(curve, colour) for curve, colour in zip(curves, colours, strict=True) if curve.spread]
     across = (lambda value: x.text(10**value)) if x.logarithmic else x.text
     plot = pygal.XY(
-        title=words.printable(title) or None,
+        title=printable(title) or None,
         x_title=x.title,
         y_title=y.title,
         x_value_formatter=across,
@@ -86,7 +87,7 @@ def chart(
     for curve, points in zip(curves, drawn, strict=True):
         dotted = not curve.reference and (not curve.joined or len(points) <= _MOST_DOTS)
         plot.add(
-            words.printable(curve.label) or None,
+            printable(curve.label) or None,
             [{"value": point, "tooltip": f"{across(point[0])}: {y.text(point[1])}"} for point in points],
             stroke=curve.joined,
             show_dots=dotted,

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from edge_sdk.text import printable
 from edge_server.monitor import words
 from edge_server.status import DeviceStatus
 
@@ -29,7 +30,7 @@ def _trigger(device: DeviceStatus) -> str:
 def _decision(device: DeviceStatus) -> str:
     if not device.reason:
         return words.ABSENT
-    return f"{'sent' if device.sent else 'silent'}: {words.printable(device.reason)}"
+    return f"{'sent' if device.sent else 'silent'}: {printable(device.reason)}"
 
 
 COLUMNS = (

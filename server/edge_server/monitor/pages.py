@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from edge_sdk.text import printable
 from edge_server.monitor import words
 from edge_server.monitor.columns import COLUMNS
 
@@ -24,5 +25,5 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(words=words, COLUMNS=COLUMNS)
+    environment.globals.update(words=words, printable=printable, COLUMNS=COLUMNS)
     return environment

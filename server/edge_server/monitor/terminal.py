@@ -4,6 +4,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from edge_sdk.text import aligned
 from edge_server.monitor import words
 from edge_server.monitor.board import JobView, Snapshot
 from edge_server.monitor.columns import COLUMNS, Column, troubled_first
@@ -26,7 +27,7 @@ def plain(snapshot: Snapshot) -> str:
         for device_name, device in sorted(job.devices.items()):
             rows.append([device_name, *(column.cell(device) for column in COLUMNS), device.error])
         sides = "".join(">" if column.numeric else "<" for column in COLUMNS)
-        lines += words.aligned(rows, f"<{sides}<")
+        lines += aligned(rows, f"<{sides}<")
     return "\n".join(lines).lstrip("\n")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from edge_server.monitor.words import printable
+from edge_sdk.text import printable
 from edge_server.status import DeviceStatus
 
 _MOST_ROWS = 40

@@ -1,18 +1,13 @@
-"""Figures and other people's text, as every view writes them."""
+"""Figures, as every view writes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+from edge_sdk.text import printable
 
 ABSENT = "-"
 _SHARES = {"accuracy", "false_alarm_rate", "missed_alarm_rate"}
 _NAMES = {"f1": "F1", "f1_macro": "macro F1", "rmse": "RMSE", "rows": "test rows"}
-
-
-def printable(text: str) -> str:
-    """Spell out what a terminal would obey or hide: escapes, line breaks and direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -55,10 +50,3 @@ def scalars(metrics: Mapping[str, Any], headline: str = "") -> dict[str, float]:
 
 def counts(by_cause: Mapping[str, int]) -> str:
     return ", ".join(f"{printable(cause)} ({count:,})" for cause, count in by_cause.items())
-
-
-def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    """Lines of a plain table. `sides` has a < or a > for each column."""
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-    return [form.format(*row).rstrip() for row in rows]

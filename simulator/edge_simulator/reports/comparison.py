@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from edge_sdk.files import write_atomically
+from edge_sdk.files import make_folder, write_atomically
+from edge_sdk.text import aligned, printable
 from edge_server.monitor import words
 from edge_server.monitor.charts import (
     BYTES_LOG,
@@ -19,7 +20,7 @@ from edge_server.monitor.charts import (
 )
 from edge_simulator.comparison import Comparison, Spread
 from edge_simulator.reports import curves
-from edge_simulator.reports.output import make_folder, write_page
+from edge_simulator.reports.output import write_page
 from edge_simulator.reports.run import upload_grid
 from edge_simulator.run import REPORT
 
@@ -50,7 +51,7 @@ def table(comparison: Comparison) -> list[list[str]]:
     for label, policy in comparison.policies.items():
         rows.append(
             [
-                words.printable(label),
+                printable(label),
                 *figures(policy.metrics),
                 words.number(policy.uploads.mean),
                 words.size(policy.bytes.mean),
@@ -78,7 +79,7 @@ def notes(comparison: Comparison) -> list[str]:
 def comparison_summary(comparison: Comparison) -> str:
     rows = table(comparison)
     heading = comparison.job + (" (synthetic data)" if comparison.synthetic else "")
-    return "\n".join([heading, *words.aligned(rows, "<" + ">" * (len(rows[0]) - 1)), *notes(comparison)])
+    return "\n".join([heading, *aligned(rows, "<" + ">" * (len(rows[0]) - 1)), *notes(comparison)])
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edge_sdk.files import write_atomically
-from edge_server.monitor import words
+from edge_sdk.text import aligned
 from edge_server.monitor.charts import LOSS, ROUNDS, SENDERS, chart, metric_axis
 from edge_simulator.paper import Reproduction
 from edge_simulator.reports import curves
@@ -23,7 +23,7 @@ def paper_summary(reproduction: Reproduction) -> str:
     parts = []
     for experiment in reproduction.models.values():
         claims = [[claim.verdict, claim.claim, claim.evidence] for claim in experiment.claims]
-        parts += [comparison_summary(experiment.comparison), "\n".join(words.aligned(claims, "<<<"))]
+        parts += [comparison_summary(experiment.comparison), "\n".join(aligned(claims, "<<<"))]
     return "\n\n".join(parts)
 
 

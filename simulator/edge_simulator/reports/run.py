@@ -3,6 +3,7 @@
 import heapq
 from pathlib import Path
 
+from edge_sdk.text import printable
 from edge_server.monitor import words
 from edge_server.monitor.charts import (
     BYTES,
@@ -51,7 +52,7 @@ def write_report(result: RunResult, path: Path) -> None:
         **_profiles(result),
         plotted=_PLOTTED_DEVICES,
         listed=troubled_first(result.fleet, _LISTED_DEVICES),
-        classes=[words.printable(str(name)) for name in result.metrics.get("classes") or range(len(matrix))],
+        classes=[printable(str(name)) for name in result.metrics.get("classes") or range(len(matrix))],
         matrix=matrix if len(matrix) <= _MATRIX_CLASSES else [],
         mistakes=_worst_mistakes(matrix),
     )

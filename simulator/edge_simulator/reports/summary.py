@@ -1,5 +1,6 @@
 """A run's outcome in a few lines of plain text."""
 
+from edge_sdk.text import aligned, printable
 from edge_server.monitor import words
 from edge_server.status import RunResult
 
@@ -15,7 +16,7 @@ def savings(result: RunResult) -> tuple[str, str]:
 
 def description(result: RunResult) -> str:
     return (
-        f"{words.printable(result.policy)}, {result.devices:,} devices, {result.rounds:,} rounds, "
+        f"{printable(result.policy)}, {result.devices:,} devices, {result.rounds:,} rounds, "
         f"{result.parameters:,} parameters, seed {result.seed}"
     )
 
@@ -37,8 +38,8 @@ def summary(result: RunResult) -> str:
     if result.refusals:
         lines["refused"] = words.counts(result.refusals)
     if troubled := [name for name, device in result.fleet.items() if device.error]:
-        first = words.printable(f"{troubled[0]}: {result.fleet[troubled[0]].error}")
+        first = printable(f"{troubled[0]}: {result.fleet[troubled[0]].error}")
         lines["trouble"] = first + (f" (and {len(troubled) - 1:,} more)" if len(troubled) > 1 else "")
     lines["time"] = f"{result.wall_s:.1f} s"
     heading = f"{result.job}{' (synthetic data)' if result.synthetic else ''}: {description(result)}"
-    return "\n".join([heading, *(f"  {line}" for line in words.aligned(list(lines.items()), "<<"))])
+    return "\n".join([heading, *(f"  {line}" for line in aligned(list(lines.items()), "<<"))])

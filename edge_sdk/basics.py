@@ -23,4 +23,4 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     """Randomness that depends on the seed and its purpose alone, so that a resumed run repeats it."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest[:16], "little"))
+    return np.random.Generator(np.random.PCG64(np.frombuffer(digest, "<u4", 4)))

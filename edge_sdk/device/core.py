@@ -22,7 +22,6 @@ from edge_sdk.device.workshop import Kit, Workshop
 from edge_sdk.enrolment import Identity
 from edge_sdk.errors import Refusal
 from edge_sdk.job import FleetSpec
-from edge_sdk.wire import seal
 from edge_sdk.wire.messages import (
     Ack,
     Briefing,
@@ -341,7 +340,7 @@ class DeviceCore:
     def _on_bundle(self, bundle: SignedBundle) -> None:
         if self.kit and self._bundle_is_current:
             return
-        content = seal.verified_bundle(self.identity.aggregator_public_key, bundle)
+        content = self._workshop.verify(self.identity.aggregator_public_key, bundle)
         self._files[BUNDLE] = content  # even if it will not open here, it is not paid for twice
         self._open(content)
         self._bundle_is_current = self._hello_due = True

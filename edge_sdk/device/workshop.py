@@ -1,5 +1,7 @@
 """The tools that a bundle gives a device. Virtual devices in one process share them."""
 
+from collections.abc import Callable
+
 from edge_sdk import stored
 from edge_sdk.arrays import digest, weights_from_bytes
 from edge_sdk.basics import Floats
@@ -8,7 +10,8 @@ from edge_sdk.errors import FedrhbError, Refusal
 from edge_sdk.model.trainer import open_trainer
 from edge_sdk.policy.parts import Policy
 from edge_sdk.policy.table import rules_for
-from edge_sdk.wire.messages import DIGEST_BYTES, Briefing, Step
+from edge_sdk.wire.messages import DIGEST_BYTES, Briefing, SignedBundle, Step
+from edge_sdk.wire.seal import verified_bundle
 
 
 class Kit:
@@ -50,6 +53,7 @@ class Workshop:
     def __init__(self, policy: Policy | None = None, threads: int = 1) -> None:
         self._policy, self._threads = policy, threads
         self._kit: Kit | None = None
+        self.verify: Callable[[bytes, SignedBundle], bytes] = verified_bundle
 
     def open(self, content: bytes) -> Kit:
         if self._kit is None or self._kit.id != bundle_id(content):

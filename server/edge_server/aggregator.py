@@ -126,7 +126,7 @@ class Aggregator:
         if not self._store.changed_elsewhere():
             return
         for name in self.roster.follow_enrolment():
-            self._merger.drop(name)
+            self._merger.pending.drop(name)
             self._sums.remove(name)
             self._pacing.remove(name)
             self.post.forget(name)
@@ -137,7 +137,7 @@ class Aggregator:
 
     @property
     def _may_close(self) -> bool:
-        ready = self._pacing.may_close(self.course.clock, len(self._merger.pending))
+        ready = self._pacing.may_close(self.course.clock, bool(self._merger.pending))
         return ready and (self.finished or self.post.can_broadcast)
 
     def _set_clock(self, now: float) -> None:
@@ -172,7 +172,7 @@ class Aggregator:
     def _close_round(self, judge: Judge) -> None:
         pacing, members = self._pacing, self.roster.members
         self._measure_by_devices()
-        senders = [name for name, keys in sorted(self._merger.pending.items()) for _ in keys]
+        senders = self._merger.pending.senders
         counted = pacing.answered | (pacing.awaited if self.job.fleet.mode == "rounds" else pacing.present)
         release = self._merger.merge(self.lineage.model, counted, judge)
         for name in pacing.awaited:

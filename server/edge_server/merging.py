@@ -1,9 +1,7 @@
 """From stored updates to a released model."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 from edge_sdk import budget
@@ -13,17 +11,16 @@ from edge_sdk.device.learner import resources
 from edge_sdk.errors import Refusal
 from edge_sdk.job import Job
 from edge_sdk.policy import contract
-from edge_sdk.policy.contract import Contribution, Merge, Rules
+from edge_sdk.policy.contract import Merge, Rules
 from edge_server.course import Course
 from edge_server.judge import Judge
+from edge_server.pending import Pending
 from edge_server.roster import Member, Roster
 from edge_server.store import Store
 
 log = logging.getLogger("fedrhb.server")
 
 WITHHELD = "version withheld for testing much worse"
-_PENDING_A_DEVICE = 2
-"""A late update and one on time."""
 _LOSSES_REMEMBERED = 10
 
 
@@ -37,48 +34,29 @@ class Release(NamedTuple):
 class Merger:
     def __init__(self, job: Job, rules: Rules, store: Store, roster: Roster, course: Course) -> None:
         self._job, self._rules, self._roster, self._course = job, rules, roster, course
-        self._updates = store.by_name("updates", bytes)
+        self.pending = Pending(store)
         self._facts = store.by_name("facts", dict[str, StoredArray])
         self._memory = restore_arrays(self._facts.get("memory") or {})
-        self.pending: defaultdict[str, list[str]] = defaultdict(list)
-        """Each sender's keys in the table of updates."""
-        for key in self._updates.sorted_keys():
-            self.pending[key.partition("/")[0]].append(key)
-
-    def has_room_for(self, name: str) -> bool:
-        return len(self.pending.get(name, ())) < _PENDING_A_DEVICE
 
     def add(self, name: str, round_: int, serial: int, update: bytes) -> None:
         self._rules.check(update)
-        key = f"{name}/{round_:015}/{serial:015}"
-        self._updates[key] = update
-        self.pending[name].append(key)
-
-    def drop(self, name: str) -> None:
-        for key in self.pending.pop(name, ()):
-            self._updates.remove(key)
+        self.pending.add(name, round_, serial, update)
 
     def forget(self) -> None:
-        self._clear_updates()
+        self.pending.clear()
         self._remember({})
         self._course.recent_losses.clear()
 
     def merge(self, model: Floats, counted: Iterable[str], judge: Judge) -> Release:
         course, members = self._course, self._roster.members
-        names = sorted({*counted, *self.pending})
+        names = sorted({*counted, *self.pending.senders})
         if not names:
             return Release(model, b"", b"")
         merge = Merge(
             round=course.round,
             model=model,
             members={name: self._claims(members[name]) for name in names},
-            contributions=[
-                Contribution(
-                    name, course.round - int(key.split("/")[1]), partial(self._updates.__getitem__, key)
-                )
-                for name in sorted(self.pending)
-                for key in reversed(self.pending[name])
-            ],
+            contributions=self.pending.contributions(course.round),
             max_bytes=course.broadcasts.allowance(self._job, budget.NEWS_SHARE, course.clock, course.round),
             withheld=course.refusals.get(WITHHELD, 0),
         )
@@ -91,7 +69,7 @@ class Merger:
             course.count_refusal(WITHHELD)
             return Release(model, b"", b"", passed=False)
         finally:
-            self._clear_updates()
+            self.pending.clear()
         for name, weight in merged.weights.items():
             members[name].weight = weight
         for name, remark in merged.remarks.items():
@@ -115,10 +93,6 @@ class Merger:
             return False
         self._course.recent_losses = [*recent, loss][-_LOSSES_REMEMBERED:]
         return True
-
-    def _clear_updates(self) -> None:
-        self._updates.clear()
-        self.pending.clear()
 
     def _remember(self, memory: contract.Memory) -> None:
         self._memory = memory

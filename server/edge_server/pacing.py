@@ -79,7 +79,7 @@ class Pacing:
         self._poll_at = clock + self._poll_gap
         return sorted(self.awaited)
 
-    def may_close(self, clock: float, updates: int) -> bool:
+    def may_close(self, clock: float, has_updates: bool) -> bool:
         late = clock >= self.opened_at + self._fleet.deadline_s
         if self.finished:
             return late or not self.awaited
@@ -88,7 +88,7 @@ class Pacing:
         if not self._round:
             return True
         if not self._in_step:
-            return updates > 0 and clock >= self.opened_at + self._fleet.merge_every_s
+            return has_updates and clock >= self.opened_at + self._fleet.merge_every_s
         if not (self.answered or self.present) or (self.awaited and not late):
             return False
         return len(self.answered) >= self._answers_needed(late)

@@ -85,7 +85,7 @@ class Reception:
 
     def _welcome(self, member: Member, link: bytes, *, accepted: bool) -> None:
         standing = self._course.round, member.serial, member.stored, member.answered, member.noisy_releases
-        full = not self._merger.has_room_for(member.name)
+        full = not self._merger.pending.has_room_for(member.name)
         self._post.send(member, Welcome(link, member.hello, accepted, self._bundle_id, *standing, full))
 
     def _on_hello(self, member: Member, hello: Hello) -> None:
@@ -140,7 +140,7 @@ class Reception:
             raise Refusal(REPEAT)
         if not 0 < report.round <= self._course.round:
             raise Refusal("report for a round that has not begun")
-        if report.update is not None and not self._merger.has_room_for(member.name):
+        if report.update is not None and not self._merger.pending.has_room_for(member.name):
             return  # it stays in the device's outbox until after the next merge
         if not member.online:
             self._post.send(member, self.next_poll())  # it has missed the news since it was given up

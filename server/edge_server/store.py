@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 from edge_sdk import stored
 from edge_sdk.errors import FedrhbError
@@ -14,7 +14,6 @@ V = TypeVar("V")
 TableName = Literal[
     "facts", "enrolled", "members", "sums", "updates", "versions", "steps", "history", "requests"
 ]
-_TABLES = ("facts", "enrolled", "members", "sums", "updates", "versions", "steps", "history", "requests")
 
 
 class Table(Generic[K, V]):
@@ -85,7 +84,9 @@ class Store:
 def create_store(path: Path) -> None:
     path.touch(mode=0o600)
     with _explained(path), closing(sqlite3.connect(path)) as database:
-        tables = "".join(f"CREATE TABLE {name} (key PRIMARY KEY, value BLOB NOT NULL);" for name in _TABLES)
+        tables = "".join(
+            f"CREATE TABLE {name} (key PRIMARY KEY, value BLOB NOT NULL);" for name in get_args(TableName)
+        )
         database.executescript(
             "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;"
             f"BEGIN; {tables} PRAGMA user_version = {stored.FORMAT}; COMMIT;"
@@ -107,7 +108,6 @@ def open_store(path: Path, *, durable: bool = True) -> Iterator[Store]:
             database.execute("PRAGMA synchronous = FULL")
         else:
             database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
-            database.execute("PRAGMA cache_size = -65536")
         yield Store(database, path, durable)
 
 

@@ -11,6 +11,7 @@ from edge_sdk.wire.messages import Profile
 from edge_simulator.data.shard import Shard
 
 _SLOWER = 100
+_ENCODED_BYTES = 2**28
 
 
 class Role(msgspec.Struct, frozen=True):
@@ -19,6 +20,8 @@ class Role(msgspec.Struct, frozen=True):
     shard: Shard
     drifted: Shard | None
     hostile: bool
+    room: int
+    """Bytes that it may spend on keeping its examples encoded."""
 
 
 class Script(msgspec.Struct, frozen=True):
@@ -52,5 +55,5 @@ def cast(job: Job, identities: list[Identity], shards: dict[str, Shard], paramet
         )
         drifted = shard.drifted(generator(job.seed, "drift", name)) if name in drift else None
         profile = Profile(round(mhz), math.ceil(samples_per_s), math.ceil(kbit_s))
-        roles.append(Role(identity, profile, shard, drifted, name in hostile))
+        roles.append(Role(identity, profile, shard, drifted, name in hostile, _ENCODED_BYTES // len(names)))
     return roles

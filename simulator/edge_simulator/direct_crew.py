@@ -2,9 +2,11 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from edge_sdk.budget import cost
 from edge_simulator.cast import Script
@@ -40,24 +42,24 @@ class _Timeline:
         device.core.channel.new_will()
         device.core.on_connected()
 
-    def play(self, incoming: list[Frame], now: float) -> list[Frame]:
-        device = self.device
-        for frame in incoming:
-            self._down_free = max(self._down_free, frame.time + _LATENCY_S) + self._on_air(
-                frame.topic, frame.payload
-            )
+    def listen(self, incoming: list[Frame], now: float) -> None:
+        for sent_at, topic, payload in map(astuple, incoming):
+            self._down_free = max(self._down_free, sent_at + _LATENCY_S) + self._on_air(topic, payload)
             self._clock = max(self._clock, self._down_free)
-            device.receive(frame.topic, frame.payload, self._clock)
+            self.device.receive(topic, payload, self._clock)
         if not incoming:
             self._clock = max(self._clock, now)
+
+    def work(self) -> None:
+        device = self.device
         samples_before = device.core.learner.samples_trained
-        publishes = device.work(self._clock)
+        device.work(self._clock)
         self._clock += (device.core.learner.samples_trained - samples_before) / device.profile.samples_per_s
-        outgoing = []
-        for topic, payload, _ in publishes + device.drain(self._clock):
+
+    def speak(self) -> Iterator[Frame]:
+        for topic, payload, _ in self.device.drain(self._clock):
             self._up_free = max(self._up_free, self._clock) + self._on_air(topic, payload)
-            outgoing.append(Frame(self._up_free + _LATENCY_S, topic, payload))
-        return outgoing
+            yield Frame(self._up_free + _LATENCY_S, topic, payload)
 
     def _on_air(self, topic: str, payload: bytes) -> float:
         return cost(topic, payload) / self._bytes_per_s
@@ -77,11 +79,16 @@ class DirectCrew:
         for frame in wave.frames:
             for index in self._listeners[frame.topic]:
                 mail.setdefault(index, []).append(frame)
-        outgoing = []
-        for index, incoming in mail.items():
-            timeline = self._timelines[index]
-            outgoing += timeline.play(incoming, wave.now)
-            wake_at = math.inf if timeline.device.core.done else timeline.device.wake_at
-            # Whole seconds, so that many timers share one wave.
-            self._wake_at[index] = np.ceil(max(wake_at, np.nextafter(wave.now, math.inf)))
+        # All take each step before the next, which keeps that step's code in the processor's cache.
+        timelines = [self._timelines[index] for index in mail]
+        for timeline, incoming in zip(timelines, mail.values(), strict=True):
+            timeline.listen(incoming, wave.now)
+        for timeline in timelines:
+            timeline.work()
+        outgoing = [frame for timeline in timelines for frame in timeline.speak()]
+        self._wake_at[list(mail)] = [
+            math.inf if timeline.device.core.done else timeline.device.wake_at for timeline in timelines
+        ]
+        # Whole seconds, so that many timers share one wave.
+        self._wake_at = np.ceil(np.maximum(self._wake_at, np.nextafter(wave.now, math.inf)))
         return Echo(float(self._wake_at.min()), outgoing)

@@ -47,7 +47,8 @@ def play_on_broker(script: Script, broker: Broker) -> None:
             while due and time.monotonic() < now + _WORK_BETWEEN_POLLS_S:
                 del due[link := next(iter(due))]
                 device = devices[link]
-                for publish in device.work(time.monotonic()) + device.drain(time.monotonic()):
+                device.work(time.monotonic())
+                for publish in device.drain(time.monotonic()):
                     link.publish(publish)
                 if device.core.done:
                     playing.discard(device.name)

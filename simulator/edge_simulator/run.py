@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from edge_sdk.errors import FedrhbError
+from edge_sdk.files import make_folder
 from edge_sdk.job import FleetSpec, Job
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.table import check_policy
@@ -24,7 +25,6 @@ from edge_simulator.building import build
 from edge_simulator.cast import Script, cast
 from edge_simulator.crews import Crew, LocalCrew, worker_process
 from edge_simulator.data.fleet import load_fleet
-from edge_simulator.reports.output import make_folder
 from edge_simulator.transports import run_direct, run_on_broker
 
 Transport = Literal["mqtt", "direct"]

@@ -1,6 +1,11 @@
-"""Steps on the flat weight vector, in place. Both engines use them."""
+"""Steps on the flat weight vector, in place. Both engines use them.
+
+For a small model, Python's share of a step is as large as the arithmetic. So each optimiser is a generator
+that keeps its state in local names, and its numbers are arrays, which numpy need not convert.
+"""
 
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,56 +16,86 @@ _SQUARES_DECAY = 0.999
 _EPSILON = 1e-8
 _NEGLIGIBLE = 1e-20
 _FLUSH_EVERY = 128
+Steps = Iterator[None]
 
 
-class Optimizer:
-    """Lives for one round's training, so momentum starts from rest."""
+def optimizer(spec: TrainSpec, weights: Floats, gradient: Floats, trainable: int) -> Callable[[], None]:
+    """Each call takes one step from rest onwards, and uses the gradient's memory as scratch space."""
+    learning, change = weights[:trainable], gradient[:trainable]
+    assert spec.optimizer
+    steps = _METHODS[spec.optimizer](spec, learning, change)
+    if spec.prox or spec.clip_norm or spec.weight_decay:
+        steps = _restrained(steps, spec, learning, change)
+    if trainable < len(weights):
+        steps = _with_statistics(steps, weights[trainable:], gradient[trainable:])
+    return steps.__next__
 
-    def __init__(self, spec: TrainSpec, weights: Floats, gradient: Floats) -> None:
-        assert spec.lr is not None
-        self._spec, self._lr = spec, spec.lr
-        self._weights, self._gradient = weights, gradient
-        self._steps = 0
-        # For a small model, numpy takes longer to convert a Python number than to use it.
-        self._rate, self._floor, self._momentum, self._squares_decay = (
-            np.array(number, np.float32) for number in (spec.lr, 0, spec.momentum, _SQUARES_DECAY)
-        )
+
+def _sgd(spec: TrainSpec, weights: Floats, change: Floats) -> Steps:
+    rate = np.array(spec.lr, np.float32)
+    while True:
+        change *= rate
+        weights -= change
+        yield
+
+
+def _momentum(spec: TrainSpec, weights: Floats, change: Floats) -> Steps:
+    rate = np.array(spec.lr, np.float32)
+    for velocity in _velocities(spec, change):
+        weights -= np.multiply(velocity, rate, change)
+        yield
+
+
+def _adam(spec: TrainSpec, weights: Floats, change: Floats) -> Steps:
+    """Both moments are kept as plain decayed sums; their scales fold into two scalars."""
+    lr, momentum, squares = spec.lr, spec.momentum, np.zeros_like(weights)
+    assert lr
+    rate, floor, decay = (np.array(number, np.float32) for number in (0, 0, _SQUARES_DECAY))
+    first = second = 0.0
+    for velocity in _velocities(spec, change):
+        first, second = first * momentum + 1, second * _SQUARES_DECAY + 1
+        root = math.sqrt(second)
+        rate[()], floor[()] = lr * root / first, _EPSILON * root
+        squares *= decay
+        change *= change
+        squares += change
+        np.sqrt(squares, change)
+        change += floor
+        np.divide(velocity, change, change)
+        change *= rate
+        weights -= change
+        yield
+
+
+def _velocities(spec: TrainSpec, change: Floats) -> Iterator[Floats]:
+    velocity, decay = np.zeros_like(change), np.array(spec.momentum, np.float32)
+    while True:
+        for _ in range(_FLUSH_EVERY):
+            velocity *= decay
+            velocity += change
+            yield velocity
+        # An idle weight's velocity would decay into subnormal numbers, which are slow, and stay.
+        velocity[np.abs(velocity) < _NEGLIGIBLE] = 0
+
+
+def _restrained(steps: Steps, spec: TrainSpec, weights: Floats, change: Floats) -> Steps:
+    """FedProx's pull, clipping and weight decay come before each step."""
+    assert spec.lr
+    anchor = weights.copy() if spec.prox else weights
+    while True:
         if spec.prox:
-            self._anchor = weights.copy()
-        if spec.optimizer != "sgd":
-            self._velocity = np.zeros_like(weights)
-        if spec.optimizer == "adam":
-            self._squares = np.zeros_like(weights)
-
-    def step(self) -> None:
-        """Uses the gradient's memory as scratch space."""
-        spec, weights, change = self._spec, self._weights, self._gradient
-        if spec.prox:
-            change += spec.prox * (weights - self._anchor)
+            change += spec.prox * (weights - anchor)
         if spec.clip_norm and (norm := math.sqrt(np.einsum("i,i", change, change))) > spec.clip_norm:
             change *= spec.clip_norm / norm
         if spec.weight_decay:
-            weights *= 1 - self._lr * spec.weight_decay
-        direction = change
-        if spec.optimizer != "sgd":
-            self._steps += 1
-            if self._steps % _FLUSH_EVERY == 0:
-                # An idle weight's velocity would decay into subnormal numbers, which are slow, and stay.
-                self._velocity[np.abs(self._velocity) < _NEGLIGIBLE] = 0
-            self._velocity *= self._momentum
-            self._velocity += change
-            direction = self._adapted(change) if spec.optimizer == "adam" else self._velocity
-        weights -= np.multiply(direction, self._rate, change)
+            weights *= 1 - spec.lr * spec.weight_decay
+        yield next(steps)
 
-    def _adapted(self, change: Floats) -> Floats:
-        # Both moments are kept as plain decayed sums; their scales fold into two scalars.
-        momentum = self._spec.momentum
-        first = (1 - momentum) / (1 - momentum**self._steps)
-        second = math.sqrt((1 - _SQUARES_DECAY) / (1 - _SQUARES_DECAY**self._steps))
-        self._rate[()], self._floor[()] = self._lr * first / second, _EPSILON / second
-        self._squares *= self._squares_decay
-        self._squares += np.square(change, change)
-        np.sqrt(self._squares, change)
-        change += self._floor
-        np.divide(self._velocity, change, change)
-        return change
+
+def _with_statistics(steps: Steps, statistics: Floats, following: Floats) -> Steps:
+    for _ in steps:
+        statistics[:] = following
+        yield
+
+
+_METHODS = {"sgd": _sgd, "momentum": _momentum, "adam": _adam}

@@ -1,53 +1,71 @@
 """Gradients from the compiled training graph, on stock onnxruntime."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.engine import Batches, Vectors
 from edge_sdk.model.session import RUN_ERRORS, failure, open_session
 
 _SMALL_ACTIVATIONS = 64
-_COPIED_BYTES = 32_768
+_COPIED_BYTES = 65_536
 """Up to here, copying a batch into memory that is already bound costs less than binding it."""
 
 
 class StockEngine:
     """The graph reads and writes views of the flat vectors, so a step copies no weights."""
 
-    def __init__(self, model: CompiledModel, weights: Floats, gradient: Floats, threads: int) -> None:
+    def __init__(self, model: CompiledModel, vectors: Vectors, threads: int) -> None:
         small = model.inference_batch >= _SMALL_ACTIVATIONS
         self._session = open_session(model.training_graph + model.shared_constants, threads, planned=small)
         self._inputs = {port.name for port in self._session.get_inputs()}
         self._binding = self._session.io_binding()
+        # Given no options, each run makes its own. Given some without this entry, it catches an exception.
+        self._options = onnxruntime.RunOptions()
+        self._options.add_run_config_entry("gpu_graph_id", "-1")
         self._loss = np.zeros((), np.float32)
         # The binding holds bare addresses: these references keep the memory alive.
-        self._gradient = gradient
+        self._vectors = vectors
         self._bound: dict[str, NDArray[Any]] = {}
         self._bind_output("loss", self._loss)
+        self._bind_input("class_weights", vectors.class_weights)
         for index, tensor in enumerate(model.layout):
-            self._bind_input(f"w{index}", weights[tensor.span].reshape(tensor.shape))
-            self._bind_output(f"g{index}", gradient[tensor.span].reshape(tensor.shape))
+            self._bind_input(f"w{index}", vectors.weights[tensor.span].reshape(tensor.shape))
+            self._bind_output(f"g{index}", vectors.gradient[tensor.span].reshape(tensor.shape))
 
-    def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
-        for name, array in batch.items():
-            bound = self._bound.get(name)
-            if name not in self._inputs:
-                continue
-            if array.nbytes > _COPIED_BYTES:
-                self._bind_input(name, array)
-            elif bound is not None and bound.shape == array.shape:
-                bound[...] = array
+    def run(self, batches: Batches, step: Callable[[], None]) -> float:
+        copied, bound = [], []
+        for name, stack in batches.items():
+            if len(stack) > 1 and stack.nbytes <= len(stack) * _COPIED_BYTES:
+                slot = np.empty(stack.shape[1:], stack.dtype)
+                self._bind_input(name, slot)
+                copied.append((slot, stack))
             else:
-                self._bind_input(name, array.copy())
+                bound.append((name, stack))
+        run, binding, options, loss = (
+            self._session.run_with_iobinding,
+            self._binding,
+            self._options,
+            self._loss,
+        )
+        total = 0.0
         try:
-            self._session.run_with_iobinding(self._binding)
+            for index in range(len(batches["x"])):
+                for slot, stack in copied:
+                    slot[...] = stack[index]
+                for name, stack in bound:
+                    self._bind_input(name, stack[index])
+                run(binding, options)
+                total += loss.item()
+                step()
         except RUN_ERRORS as error:
             raise failure(error) from error
-        return self._loss.item()
+        return total
 
     def _bind_input(self, name: str, array: NDArray[Any]) -> None:
         if name in self._inputs:

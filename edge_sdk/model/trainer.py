@@ -3,10 +3,9 @@
 import logging
 import math
 import threading
-from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -15,21 +14,15 @@ from numpy.typing import NDArray
 from edge_sdk.basics import Floats
 from edge_sdk.data.samples import Samples
 from edge_sdk.errors import Diverged, FedrhbError, Refusal
+from edge_sdk.model.batches import check_inputs, shuffled, stacked
 from edge_sdk.model.compiled import CompiledModel
-from edge_sdk.model.optimizers import Optimizer
+from edge_sdk.model.engine import Engine, Vectors
+from edge_sdk.model.optimizers import optimizer
 from edge_sdk.model.screening import screen
 from edge_sdk.model.session import RUN_ERRORS, failure, open_session
 from edge_sdk.model.stock_engine import StockEngine
 
-Batch = Mapping[str, NDArray[Any]]
-_VALUES_TAKEN_AT_ONCE = 131_072
 _log = logging.getLogger("fedrhb.device")
-
-
-class Engine(Protocol):
-    def run(self, batch: Batch) -> float:
-        """The loss. Reads the flat weights and fills the flat gradient that the engine was given.
-        An input that `batch` leaves out keeps its last value."""
 
 
 class Trainer:
@@ -47,8 +40,6 @@ class Trainer:
         self.model = model
         self._threads = threads
         self._trainable = model.trainable
-        self._weights = np.zeros(model.parameters, np.float32)
-        self._gradient = np.zeros(model.parameters, np.float32)
         self._lock = threading.Lock()
 
     def train(
@@ -58,38 +49,26 @@ class Trainer:
         self._check(weights)
         if not len(samples):
             raise FedrhbError("there are no samples to train on")
-        split, noise = self._trainable, self.model.noise
-        total, seen = 0.0, 0
+        model, total, seen = self.model, 0.0, 0
         with self._lock, np.errstate(all="ignore"):
-            engine = self.engine
-            self._weights[:] = weights
-            given = samples.class_weights
-            batch = {
-                "class_weights": np.ones(self.model.outputs, "f") if given is None else given.astype("f")
-            }
-            optimizer = Optimizer(self.model.train, self._weights[:split], self._gradient[:split])
-            for x, y in self._batches(samples, rng, share):
-                batch["x"], batch["y"] = x, y
-                if noise:
-                    batch["noise"] = rng.random((noise, len(x)), np.float32)
-                total += engine.run(batch) * len(x)
-                seen += len(x)
-                batch = {}
-                if not math.isfinite(total):
-                    if not (np.isfinite(x).all() and np.isfinite(y).all()):
-                        raise Diverged("a training sample holds a value that is not finite")
-                    break
-                optimizer.step()
-                if split < len(weights):
-                    self._weights[split:] = self._gradient[split:]
-            if not (math.isfinite(total) and np.isfinite(self._weights).all()):
-                raise Diverged(f"training diverged at a learning rate of {self.model.train.lr:g}: lower it")
-            return self._weights.copy(), total / seen
+            engine, (current, gradient, class_weights) = self.engine, self._vectors
+            current[:] = weights
+            class_weights[:] = 1 if samples.class_weights is None else samples.class_weights
+            step = optimizer(model.train, current, gradient, self._trainable)
+            for indices in shuffled(model, len(samples), share, rng):
+                for batches in stacked(model, samples, indices, rng):
+                    total += engine.run(batches, step) * batches["x"].shape[1]
+                    if not math.isfinite(total):
+                        raise self._diverged(*batches.values())
+                seen += len(indices)
+            if not np.isfinite(current).all():
+                raise self._diverged()
+            return current.copy(), total / seen
 
     def infer(self, weights: Floats, x: Floats) -> Floats:
         """Logits, scaled targets or reconstructions."""
         self._check(weights)
-        self._check_inputs(x)
+        check_inputs(self.model, x)
         model, session = self.model, self._inference
         shape = model.input_shape if model.task == "anomaly" else (model.outputs,)
         output = np.empty((len(x), *shape), np.float32)
@@ -112,45 +91,27 @@ class Trainer:
             from edge_sdk.model.training_engine import TrainingEngine
 
             _log.info("training on onnxruntime-training %s", onnxruntime.__version__)
-            return TrainingEngine(self.model, self._weights, self._gradient, self._threads)
+            return TrainingEngine(self.model, self._vectors, self._threads)
         if self.model.forward_graph:
             _log.info("onnxruntime-training is not installed: training on stock onnxruntime")
-        return StockEngine(self.model, self._weights, self._gradient, self._threads)
+        return StockEngine(self.model, self._vectors, self._threads)
+
+    @cached_property
+    def _vectors(self) -> Vectors:
+        return Vectors.of(self.model)
 
     @cached_property
     def _inference(self) -> onnxruntime.InferenceSession:
         return open_session(self.model.standalone_graph(), self._threads)
 
-    def _batches(
-        self, samples: Samples, rng: np.random.Generator, share: float
-    ) -> Iterator[tuple[Floats, NDArray[Any]]]:
-        size, epochs = self.model.train.batch_size, self.model.train.epochs
-        assert size and epochs
-        chunk = size * max(1, _VALUES_TAKEN_AT_ONCE // (size * math.prod(self.model.input_shape)))
-        target_type = np.int64 if self.model.task == "classify" else np.float32
-        remaining = max(1, round(share * epochs * len(samples)))
-        while remaining > 0:
-            order = rng.permutation(len(samples))[:remaining]
-            remaining -= len(order)
-            if len(order) % size == 1 and self.model.min_batch > 1:
-                # One sample has no batch statistics, so the first is seen again beside it.
-                order = np.append(order, order[0])
-            for first in range(0, len(order), chunk):
-                x, y = samples.take(order[first : first + chunk])
-                self._check_inputs(x)
-                x, y = np.ascontiguousarray(x, np.float32), np.ascontiguousarray(y, target_type)
-                if y.dtype == np.int64 and y.view(np.uint64).max() >= self.model.outputs:
-                    raise FedrhbError(f"a class number lies outside 0 to {self.model.outputs - 1}")
-                for start in range(0, len(x), size):
-                    yield x[start : start + size], y[start : start + size]
+    def _diverged(self, *inputs: NDArray[Any]) -> Diverged:
+        if not all(np.isfinite(array).all() for array in inputs):
+            return Diverged("a training sample holds a value that is not finite")
+        return Diverged(f"training diverged at a learning rate of {self.model.train.lr:g}: lower it")
 
     def _check(self, weights: Floats) -> None:
-        if weights.shape != self._weights.shape:
+        if weights.shape != (self.model.parameters,):
             raise FedrhbError(f"the model has {self.model.parameters} parameters, not {weights.shape}")
-
-    def _check_inputs(self, x: Floats) -> None:
-        if x.shape[1:] != self.model.input_shape:
-            raise FedrhbError(f"the model takes samples of shape {self.model.input_shape}, not {x.shape[1:]}")
 
 
 def _check_layout(model: CompiledModel) -> None:

@@ -6,7 +6,7 @@ checkpoint format travel, and the machine that builds the job does not need the 
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ import onnx
 from numpy.typing import NDArray
 from onnxruntime.training import api, artifacts
 
-from edge_sdk.basics import Floats
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.engine import Batches, Vectors
 from edge_sdk.model.session import session_options
 from edge_sdk.model.stock_engine import StockEngine
 
@@ -35,7 +35,8 @@ def _silenced() -> Iterator[None]:
 
 
 class TrainingEngine:
-    def __init__(self, model: CompiledModel, weights: Floats, gradient: Floats, threads: int) -> None:
+    def __init__(self, model: CompiledModel, vectors: Vectors, threads: int) -> None:
+        weights, self._gradient, class_weights = vectors
         forward = onnx.load_from_string(model.forward_graph + model.shared_constants)
         ports = {port.name: port for port in forward.graph.input}
         tensors = {f"w{index}": tensor for index, tensor in enumerate(model.layout) if f"w{index}" in ports}
@@ -54,28 +55,33 @@ class TrainingEngine:
             raise FedrhbError(
                 f"onnxruntime-training cannot train this model, so build it for the default engine: {error}"
             ) from error
-        self._gradient = gradient
-        self._feed: dict[str, NDArray[Any]] = dict(views)
-        self._witness: StockEngine | None = StockEngine(model, weights, gradient, threads)
+        self._feed: dict[str, NDArray[Any]] = views | {"class_weights": class_weights}
+        self._witness: StockEngine | None = StockEngine(model, vectors, threads)
         self._inputs = self._module.input_names()
         self._parameters = [(state.parameters[name], views[name], tensors[name].span) for name in learning]
         self._statistics = [model.layout[int(name[1:])].span for name in self._module.output_names()[1:]]
 
-    def run(self, batch: Mapping[str, NDArray[Any]]) -> float:
-        if self._witness is None:
-            return self._step(batch)
-        # The package derives some gradients wrongly and says nothing, so its first are checked.
-        self._witness.run(batch)
+    def run(self, batches: Batches, step: Callable[[], None]) -> float:
+        if self._witness:
+            self._check(self._witness, {name: stack[:1] for name, stack in batches.items()})
+            self._witness = None
+        total = 0.0
+        for batch in zip(*batches.values(), strict=True):
+            total += self._derive(dict(zip(batches, batch, strict=True)))
+            step()
+        return total
+
+    def _check(self, witness: StockEngine, first: Batches) -> None:
+        """The package derives some gradients wrongly and says nothing, so its first are checked."""
+        witness.run(first, lambda: None)
         expected = self._gradient.copy()
-        loss = self._step(batch)
+        self._derive({name: stack[0] for name, stack in first.items()})
         if np.linalg.norm(self._gradient - expected) > 0.05 * np.linalg.norm(expected):
             raise FedrhbError(
                 "onnxruntime-training derives wrong gradients for this model: use the default engine"
             )
-        self._witness = None
-        return loss
 
-    def _step(self, batch: Mapping[str, NDArray[Any]]) -> float:
+    def _derive(self, batch: Mapping[str, NDArray[Any]]) -> float:
         for parameter, view, _ in self._parameters:
             parameter.data = view
         self._module.lazy_reset_grad()

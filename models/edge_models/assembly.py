@@ -23,6 +23,7 @@ from edge_models.zoo import FACTORIES
 from edge_sdk.basics import Task
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.spec import ModelSpec
+from edge_sdk.own_code import own_code
 
 _OWN_MODULE = "fedrhb_own_model"
 
@@ -53,12 +54,11 @@ def assemble(spec: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs:
 
 @contextmanager
 def _factory(name: str) -> Iterator[Callable[..., Any]]:
-    if name in FACTORIES:
+    own = own_code(name)
+    if own is None:
         yield FACTORIES[name]
         return
-    file, _, attribute = name.rpartition(":")
-    if not (file.endswith(".py") and attribute):
-        raise FedrhbError(f"name your own model as FILE.py:FACTORY, not {name!r}")
+    file, attribute = own
     path = Path(file).resolve()
     if not path.is_file():
         raise FedrhbError(f"cannot find the model file {file}")

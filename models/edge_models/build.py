@@ -1,7 +1,6 @@
 """Compiled models, from the cache where it has them. A cache hit imports no torch."""
 
 import hashlib
-import os
 import uuid
 from contextlib import suppress
 from importlib.metadata import version
@@ -9,14 +8,15 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
-from platformdirs import user_cache_path
 
 import edge_sdk.model
-from edge_models.catalog import choose, is_own, with_defaults
+from edge_models.catalog import choose, with_defaults
 from edge_sdk.basics import Task
 from edge_sdk.errors import FedrhbError
+from edge_sdk.files import cache_folder
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.spec import ModelSpec, TrainSpec
+from edge_sdk.own_code import own_code
 
 _KEPT = 256
 
@@ -27,21 +27,22 @@ def compile_model(
     input_shape, outputs = tuple(map(int, input_shape)), int(outputs)
     model = replace(model, name=choose(model.name, task, input_shape))
     train = with_defaults(train, model.name, task, input_shape)
-    request = model, task, input_shape, outputs, seed
+    assert train.batch_size
+    request = model, task, input_shape, outputs, seed, train.batch_size
     # A user's code may read any file, so nothing short of running it shows that it is unchanged.
-    path = None if is_own(model.name) or model.weights else _cache_path(request)
+    path = None if own_code(model.name) or model.weights else _cache_path(request)
     compiled = _read(path) if path else None
     if compiled is None:
         compiled = _compile(*request)
         if path:
             _write(path, compiled)
-    if compiled.min_batch > (train.batch_size or 0):
+    if compiled.min_batch > train.batch_size:
         raise FedrhbError("a model with batch normalisation needs a batch_size of 2 or more")
     return replace(compiled, train=train)
 
 
 def _compile(
-    model: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs: int, seed: int
+    model: ModelSpec, task: Task, input_shape: tuple[int, ...], outputs: int, seed: int, batch: int
 ) -> CompiledModel:
     from edge_models.assembly import assemble
     from edge_models.checker import check
@@ -50,7 +51,7 @@ def _compile(
 
     with seeded(seed), assemble(model, task, input_shape, outputs) as objective:
         name = Path(model.name).name
-        compilation = compile_objective(objective, name, plain=model.engine == "onnxruntime-training")
+        compilation = compile_objective(objective, name, batch, plain=model.engine == "onnxruntime-training")
         check(objective, compilation)
     return compilation.model
 
@@ -60,11 +61,7 @@ def _cache_path(request: object) -> Path:
     for package in (Path(__file__).parent, Path(edge_sdk.model.__file__).parent):
         for source in sorted(package.rglob("*.py")):
             key.update(source.read_bytes())
-    return (
-        Path(os.environ.get("FEDRHB_CACHE") or user_cache_path("fedrhb"))
-        / "models"
-        / f"{key.hexdigest()}.model"
-    )
+    return cache_folder() / "models" / f"{key.hexdigest()}.model"
 
 
 def _read(path: Path) -> CompiledModel | None:

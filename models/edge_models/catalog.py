@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from edge_sdk.basics import Task
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.spec import TrainSpec
+from edge_sdk.own_code import own_code
 
 _DATA = {1: "table rows", 2: "time series windows", 3: "images"}
 
@@ -34,12 +35,8 @@ BUILT_IN = {
 }
 
 
-def is_own(name: str) -> bool:
-    return ":" in name or name.endswith(".py")
-
-
 def choose(name: str, task: Task, input_shape: tuple[int, ...]) -> str:
-    if is_own(name):
+    if own_code(name):
         return name
     if name != "auto" and name not in BUILT_IN:
         raise FedrhbError(f"there is no model {name!r}: use {', '.join(BUILT_IN)} or FILE.py:FACTORY")

@@ -1,6 +1,6 @@
 """The one checker: a compiled model on onnxruntime against its module on torch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from edge_models.compiler import Compilation, flat_tensors
 from edge_models.objective import Objective, Tensors
 from edge_models.tracing import Interceptor, restoring_buffers, rule_name
+from edge_sdk.basics import Floats
 from edge_sdk.errors import FedrhbError
+from edge_sdk.model.compiled import CompiledModel
+from edge_sdk.model.engine import Engine, Vectors
 from edge_sdk.model.session import open_session
 from edge_sdk.model.stock_engine import StockEngine
 from edge_sdk.model.trainer import open_trainer
@@ -59,8 +62,7 @@ def differences(objective: Objective, compilation: Compilation, batch: int) -> d
         session = open_session(compilation.draws_graph)
         state = {f"w{i}": model.initial[t.span].reshape(t.shape) for i, t in enumerate(model.layout)}
         draws = session.run(None, {port.name: (feed | state)[port.name] for port in session.get_inputs()})
-    ours = np.zeros(model.parameters, np.float32)
-    our_loss = StockEngine(model, model.initial.copy(), ours, threads=1).run(feed)
+    our_loss, ours = derive(StockEngine, model, feed)
     our_output = open_trainer(model).infer(model.initial, feed["x"])
 
     tensors = flat_tensors(objective.module).values()
@@ -81,6 +83,17 @@ def differences(objective: Objective, compilation: Compilation, batch: int) -> d
         title = f"the gradient of {tensor.name}" if tensor.kind == "weight" else tensor.name
         errors[title] = _error(ours[tensor.span], theirs[tensor.span], floor)
     return errors
+
+
+def derive(
+    engine: Callable[[CompiledModel, Vectors, int], Engine],
+    model: CompiledModel,
+    feed: Mapping[str, NDArray[Any]],
+) -> tuple[float, Floats]:
+    """The loss and gradient of one batch at the starting weights."""
+    vectors = Vectors.of(model)._replace(class_weights=feed["class_weights"])
+    batches = {name: feed[name][None] for name in ("x", "y", "noise")}
+    return engine(model, vectors, 1).run(batches, lambda: None), vectors.gradient
 
 
 def _copy(example: Tensors) -> Tensors:

@@ -8,7 +8,7 @@ from torch import nn
 from edge_models.graph import ops
 from edge_models.graph.gradients import gradients
 from edge_models.graph.rewrites import FOR_TRAINING_PACKAGE
-from edge_models.graph.value import BATCH, Unsupported, Value, split_batch
+from edge_models.graph.value import BATCH, USUAL_BATCH, Unsupported, Value, costed_at, split_batch
 from edge_models.graph.writer import extract_shared, needed, write_model
 from edge_models.lowering import lower
 from edge_models.objective import Objective
@@ -62,8 +62,13 @@ def _layout(tensors: dict[str, torch.Tensor]) -> Layout:
     return tuple(layout)
 
 
-def compile_objective(objective: Objective, name: str, plain: bool = False) -> Compilation:
-    """With `plain`, the model also gets a forward graph for onnxruntime-training to differentiate."""
+def compile_objective(
+    objective: Objective, name: str, batch: int = USUAL_BATCH, plain: bool = False
+) -> Compilation:
+    """The model trains at any batch size, and fastest near `batch`.
+
+    With `plain`, it also gets a forward graph for onnxruntime-training to differentiate.
+    """
     tensors = flat_tensors(objective.module)
     layout = _layout(tensors)
     ports = {
@@ -84,20 +89,22 @@ def compile_objective(objective: Objective, name: str, plain: bool = False) -> C
         moved = {f"g{key[1:]}": context.statistics.get(w, w) for key, w in weights.items() if not w.learns}
         return {"loss": loss} | moved
 
-    traced = trace(objective.module, objective.loss, lambda batch: objective.example(batch) | state, RULES)
+    traced = trace(objective.module, objective.loss, lambda size: objective.example(size) | state, RULES)
     context = Context(training=True)
-    results = forward(traced, context)
-    if not results["loss"].learns:
-        raise FedrhbError(
-            "the model has nothing to train: no gradient reaches a weight. "
-            "A custom autograd function passes none"
-        )
-    results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
-    training = write_model([ports["x"]], results)
+    with costed_at(batch):
+        results = forward(traced, context)
+        if not results["loss"].learns:
+            raise FedrhbError(
+                "the model has nothing to train: no gradient reaches a weight. "
+                "A custom autograd function passes none"
+            )
+        results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
+        training = write_model([ports["x"]], results)
     draws = write_model([ports["x"]], {f"d{index}": draw for index, draw in enumerate(context.draws)})
     others = []
     if plain:
-        results = forward(traced, Context(training=True, plain=True))
+        with costed_at(batch):  # dropout's numbers follow the layouts, which must be the same in both graphs
+            results = forward(traced, Context(training=True, plain=True))
         try:
             others.append(write_model([ports["x"]], results, FOR_TRAINING_PACKAGE))
         except Unsupported as error:
@@ -108,7 +115,7 @@ def compile_objective(objective: Objective, name: str, plain: bool = False) -> C
     unpacked = {k: ops.reshape(x, t.shape) for k, x, t in zip(keys, pieces, layout, strict=True)}
     with objective.evaluating():
         traced = trace(
-            objective.module, objective.predict, lambda batch: objective.example(batch) | state, RULES
+            objective.module, objective.predict, lambda size: objective.example(size) | state, RULES
         )
     output = lower(traced, ports | unpacked, Context(training=False))
     inference = write_model([ports["x"], flat], {"output": output})

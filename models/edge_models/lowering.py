@@ -1,5 +1,6 @@
 """Turns a trace into a graph, by the table of rules."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import torch
@@ -30,6 +31,9 @@ class _Lowering:
         self._trace, self._context = trace, context
         self._values = {ref: given[name] for name, ref in trace.given.items()}
         self._views: dict[Ref, Call] = {}
+        self._readers = Counter(
+            x for call in trace.calls for x in tree_leaves(call.arguments) if isinstance(x, Ref)
+        )
 
     def value(self, ref: Ref) -> Value:
         if ref not in self._values:
@@ -58,7 +62,10 @@ class _Lowering:
                 self._views.update(dict.fromkeys(call.results, call))
 
     def _evaluate(self, call: Call) -> None:
-        self._values.update(zip(call.results, self._apply(call), strict=False))
+        for ref, value in zip(call.results, self._apply(call), strict=False):
+            self._values[ref] = value
+            if self._readers[ref] > 1:
+                self._context.shared.add(ops.stored(value)[0])
 
     def _apply(self, call: Call, first: Value | None = None) -> list[Value]:
         context = self._context

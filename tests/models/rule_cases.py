@@ -80,6 +80,12 @@ def settled(norm):
     return norm
 
 
+def random_norm(width):
+    norm = nn.LayerNorm(width)
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    return norm
+
+
 def last_states(layer, x):
     first = x[:, 0, :5].expand(2, -1, -1).contiguous()
     output, (h, c) = layer(x.transpose(0, 1), (first, first * 2))
@@ -255,6 +261,13 @@ CASES = {
     ),
     "noise": (ROW, Noisy),
     "linear": (SERIES, lambda: nn.Sequential(nn.Linear(10, 5, bias=False), nn.Linear(5, 2))),
+    "linear after a norm": (SERIES, lambda: nn.Sequential(random_norm(10), nn.Linear(10, 5))),
+    "linear beside a norm": (
+        SERIES,
+        lambda: With(nn.Sequential(random_norm(10), nn.Linear(10, 10)), lambda s, x: s[1](y := s[0](x)) + y),
+    ),
+    "mean of a residual": (SERIES, lambda: With(nn.Linear(10, 10), lambda f, x: (x + f(x.sin())).mean(1))),
+    "conv depthwise": (IMAGE, lambda: nn.Conv2d(3, 6, 3, padding=1, groups=3)),
     "conv same": (SERIES, lambda: nn.Conv1d(4, 9, 4, padding="same")),
     "conv reflected": (IMAGE, lambda: nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect")),
     "conv pointwise": (
@@ -312,6 +325,7 @@ CASES = {
     "lstm states": (SERIES, lambda: With(nn.LSTM(10, 5, 2, bias=False), last_states)),
     "gru": (SERIES, lambda: nn.GRU(10, 5, 2, batch_first=True, bidirectional=True)),
     "frozen gru": (SERIES, lambda: frozen(nn.GRU(10, 5, batch_first=True))),
+    "lstm of one step": (SERIES, lambda: With(nn.LSTM(10, 5, batch_first=True), lambda f, x: f(x[:, :1]))),
     "rnn": (SERIES, lambda: nn.RNN(10, 5, batch_first=True)),
     "rnn with relu": (SERIES, lambda: nn.RNN(10, 5, nonlinearity="relu", batch_first=True)),
     "cells": (

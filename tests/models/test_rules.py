@@ -13,9 +13,12 @@ from edge_models.rules import RULES
 from edge_models.tracing import rule_name, seeded, trace
 from models.rule_cases import CASES, LOSSES, Probe, layer_case, loss_case
 
+BATCHES = 8, 32, 4096
+"""To cost methods at: the largest brings out, on these small cases, all that is chosen by size."""
 
-def agrees(objective):
-    compilation = compile_objective(objective, "case")
+
+def agrees(objective, costed=32):
+    compilation = compile_objective(objective, "case", costed)
     for batch in (2, 7):
         check(objective, compilation, batch, tolerance=1e-4)
     return compilation.model
@@ -28,9 +31,10 @@ def seed():
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("costed", BATCHES[::2])
 @pytest.mark.parametrize("name", CASES)
-def test_layer_matches_torch(name):
-    agrees(layer_case(name))
+def test_layer_matches_torch(name, costed):
+    agrees(layer_case(name), costed)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -68,17 +72,19 @@ def test_convolutions_of_any_geometry_match_torch(data):
     def sizes(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * rank))
 
-    groups, channels, filters = (data.draw(st.sampled_from(o)) for o in ([1, 1, 2], [1, 3, 16], [2, 24]))
+    groups, channels, filters = (data.draw(st.sampled_from(o)) for o in ([1, 1, 2], [1, 3, 16], [1, 2, 24]))
     shape = (channels * groups, *sizes(8, 13))
-    conv, pool = [(nn.Conv1d, nn.MaxPool1d), (nn.Conv2d, nn.MaxPool2d)][rank - 1]
-    layers = [conv(shape[0], filters * groups, sizes(1, 6), sizes(1, 2), sizes(0, 3), sizes(1, 2), groups)]
+    kind = data.draw(st.sampled_from(["Conv", "Conv", "ConvTranspose"]))
+    conv, pool = getattr(nn, f"{kind}{rank}d"), getattr(nn, f"MaxPool{rank}d")
+    geometry = sizes(1, 6), sizes(1, 3), sizes(0, 3)
+    layers = [conv(shape[0], filters * groups, *geometry, dilation=sizes(1, 2), groups=groups)]
     layers += data.draw(st.sampled_from([[], [nn.ReLU(), pool(2)], [pool(sizes(1, 3))], [pool(3, 2, 1)]]))
     try:
         first = data.draw(st.booleans())
         module = Stack(layers, shape) if first else Probe(nn.Sequential(*layers), shape)
     except RuntimeError:
         assume(False)
-    agrees(Objective(module, "regress", shape, 3))
+    agrees(Objective(module, "regress", shape, 3), data.draw(st.sampled_from(BATCHES)))
 
 
 @given(st.lists(st.tuples(st.permutations(range(4)), st.integers(0, 5)), min_size=1, max_size=4))

@@ -28,7 +28,7 @@ def standardize(
     def pullback(g: Value) -> list[Value]:
         g = ops.contiguous(g)
         along = mul(ops.total(mul(g, centred), axes), scale)
-        rest = sub(sub(g, ops.mean(g, axes)), mul(centred, ops.div(mul(along, scale), count)))
+        rest = sub(g, ops.add(mul(centred, ops.div(mul(along, scale), count)), ops.mean(g, axes)))
         return [mul(rest, mul(scale, gain)), ops.unbroadcast(along, gain.shape)]
 
     y = ops.with_gradient(mul(centred, mul(scale, gain)), [x, gain], pullback)

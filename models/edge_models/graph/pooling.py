@@ -1,6 +1,7 @@
 """Pooling, one axis at a time, in whatever layout the input has."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,12 +39,13 @@ def max_pool(x: Value, places: Shape, window: Window) -> Value:
 
 
 def average_pool(x: Value, places: Shape, window: Window, count_padding: bool) -> Value:
+    mixes = []
     for axis, count in enumerate(places, 2):
         size, taps = x.shape[axis], _taps(window, axis - 2, count)
         inside = (taps >= 0) & (taps < size)
         counted = taps < size + window.padding[axis - 2] if count_padding else inside
-        x = mix_taps(x, axis, taps, inside / counted.sum(1, keepdims=True))
-    return x
+        mixes.append((taps, inside / counted.sum(1, keepdims=True)))
+    return mix_taps(x, mixes)
 
 
 def adaptive_max_pool(x: Value, places: Shape) -> Value:
@@ -55,21 +57,21 @@ def adaptive_max_pool(x: Value, places: Shape) -> Value:
 def adaptive_average_pool(x: Value, places: Shape) -> Value:
     if math.prod(places) == 1:
         return ops.mean(x, range(2, x.rank))
-    for axis, count in enumerate(places, 2):
-        taps = _adaptive_taps(x.shape[axis], count)
-        x = mix_taps(x, axis, taps, (taps >= 0) / (taps >= 0).sum(1, keepdims=True))
-    return x
+    tables = map(_adaptive_taps, x.shape[2:], places)
+    return mix_taps(x, [(taps, (taps >= 0) / (taps >= 0).sum(1, keepdims=True)) for taps in tables])
 
 
-def mix_taps(x: Value, axis: int, taps: Taps, shares: NDArray[Any]) -> Value:
-    """Each place becomes the weighted sum of its taps."""
-    windows = _windows(x, axis, taps.clip(0, x.shape[axis] - 1))
-    if np.ptp(shares) == 0:
-        mixed = ops.mul(ops.total(windows, [axis + 1]), float(shares.flat[0]))
-    else:
-        shares = shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))
-        mixed = ops.total(ops.mul(windows, ops.constant(shares)), [axis + 1])
-    return ops.reshape(mixed, ops.resized(x.shape, axis, len(taps)))
+def mix_taps(x: Value, mixes: Sequence[tuple[Taps, NDArray[Any]]]) -> Value:
+    """Along each axis after the channels, a place becomes the sum of its taps times their shares."""
+    common = 1.0
+    for axis, (taps, shares) in enumerate(mixes, 2):
+        windows = _windows(x, axis, taps.clip(0, x.shape[axis] - 1))
+        if np.ptp(shares) == 0:
+            common *= float(shares.flat[0])
+        else:
+            windows = ops.mul(windows, ops.constant(shares.reshape(*taps.shape, *[1] * (x.rank - axis - 1))))
+        x = ops.reshape(ops.total(windows, [axis + 1]), ops.resized(x.shape, axis, len(taps)))
+    return ops.mul(x, common)
 
 
 def _largest_tap(x: Value, axis: int, taps: Taps) -> Value:

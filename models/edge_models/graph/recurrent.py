@@ -1,7 +1,7 @@
 """Recurrent layers. Sequences are (time, features, batch), so each gate is one block of memory.
 
-The loops hold only what depends on the step before. The gates' slopes and the weights' gradients are
-worked out for all steps at once.
+At a small batch, time goes by the number of operators, so the gates' slopes and the weights' gradients are
+worked out for all steps at once. At a large one it goes by memory, so each step works out its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,9 +12,10 @@ from edge_models.graph import ops
 from edge_models.graph.functions import positive, relu, sigmoid, tanh
 from edge_models.graph.loop import scan, unrolled
 from edge_models.graph.ops import add, mul, sub
-from edge_models.graph.value import Value
+from edge_models.graph.value import Value, usual
 
 Values = list[Value]
+_LARGE_STEP = 4096
 
 
 class Cell(Protocol):
@@ -24,7 +25,7 @@ class Cell(Protocol):
         """The next states, and what `slopes` needs."""
 
     def slopes(self, records: Values) -> Values:
-        """Factors for `backward`, for all steps at once."""
+        """Factors for `backward`, for one step or for all."""
 
     def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
         """The gradients of z and of `late`, and what reaches the earlier states beside the matrix."""
@@ -50,13 +51,12 @@ class LSTM:
         i, f, g, o, kept, added, squashed = records
         h = mul(o, squashed)
         gates = [_less(added, added, i), _less(kept, kept, f), _less(i, added, g), _less(h, h, o)]
-        return [*gates, _less(o, h, squashed), f]
+        return [ops.concat(gates, -2), _less(o, h, squashed), f]
 
     def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        *gates, through, forget = slopes
+        gates, through, forget = slopes
         cell = add(g[1], mul(g[0], through))
-        z = ops.concat([mul(a, b) for a, b in zip((cell, cell, cell, g[0]), gates, strict=True)], 0)
-        return z, [], [None, mul(cell, forget)]
+        return mul(ops.concat([cell, cell, cell, g[0]], 0), gates), [], [None, mul(cell, forget)]
 
 
 class GRU:
@@ -75,11 +75,11 @@ class GRU:
         renewed = sub(1, update)
         late = _less(renewed, renewed, mul(candidate, candidate))
         inner = mul(late, reset)
-        return [mul(sub(late, inner), recalled), mul(kept, renewed), inner, late, update]
+        return [ops.concat([mul(sub(late, inner), recalled), mul(kept, renewed), inner], -2), late, update]
 
     def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        *gates, late, direct = (mul(g[0], slope) for slope in slopes)
-        return ops.concat(gates, 0), [late], [direct]
+        gates, late, direct = slopes
+        return mul(ops.concat([g[0]] * 3, 0), gates), [mul(g[0], late)], [mul(g[0], direct)]
 
 
 @dataclass(frozen=True)
@@ -118,26 +118,41 @@ def recur(
     def step(states: Values, slices: Values) -> tuple[Values, Values]:
         joined = ops.concat([states[0], slices[0]], 0)
         following, records = cell.forward(ops.matmul(matrix, joined), slices[1:], states)
-        return following, [following[0], *([joined, *records] if learns else [])]
+        return following, [joined, *records] if learns else following[:1]
 
-    last, (outputs, *kept) = (unrolled if plain else scan)(step, states, [x, *late], backwards)
+    last, kept = (unrolled if plain else scan)(step, states, [x, *late], backwards)
+    if not learns:
+        return kept[0], last
+    joined, *records = kept
+    # Each step's output is in the next one's record.
+    steps, final = x.shape[0], ops.unsqueeze(last[0], 0)
+    earlier = ops.narrow(ops.narrow(joined, 1, 0, width), 0, *((0, steps - 1) if backwards else (1, steps)))
+    outputs = ops.concat([final, earlier] if backwards else [earlier, final], 0)
 
     def pullback(found: dict[int, Value]) -> list[Value | None]:
-        joined, *records = kept
         to_state, to_input = (ops.contiguous(ops.swap(m)) for m in ops.split(matrix, 1, [width, x.shape[1]]))
-        slopes = cell.slopes(records)
+        stepwise = usual(states[0].size) >= _LARGE_STEP
+        given = records if stepwise else cell.slopes(records)
 
-        def back(g: Values, slices: Values) -> tuple[Values, Values]:
-            g = [add(g[0], slices[-1]), *g[1:]] if 0 in found else g
-            z, its_late, (direct, *others) = cell.backward(g, slices[: len(slopes)])
-            return [ops.matmul(to_state, z, direct), *filter(None, others)], [z, *its_late]
+        def back(carried: Values, slices: Values) -> tuple[Values, Values]:
+            g, own = carried[: len(states)], slices[: len(given)]
+            g[0] = add(g[0], slices[-1]) if 0 in found else g[0]
+            z, its_late, (direct, *others) = cell.backward(g, cell.slopes(own) if stepwise else own)
+            summed = [ops.matmul(z, ops.swap(slices[len(given)]), carried[-1])] if stepwise else []
+            return [ops.matmul(to_state, z, direct), *filter(None, others), *summed], [z, *its_late]
 
         ends = [found.get(index) or ops.full(state.shape, 0) for index, state in enumerate(states, 1)]
-        first, (z, *its_late) = scan(back, ends, slopes + ([found[0]] if 0 in found else []), not backwards)
-        flat_z = ops.reshape(ops.move_axis(z, 0, 1), (rows, -1))
-        flat_joined = ops.reshape(ops.contiguous(ops.swap(joined)), (-1, joined.shape[1]))
-        return [ops.matmul(flat_z, flat_joined), ops.matmul(to_input, z), *its_late, *first]
+        ends += [ops.full(matrix.shape, 0)] * stepwise
+        sequences = given + [joined] * stepwise + ([found[0]] if 0 in found else [])
+        first, (z, *its_late) = scan(back, ends, sequences, not backwards)
+        summed = first.pop() if stepwise else _over_steps(z, joined)
+        return [summed, ops.matmul(to_input, z), *its_late, *first]
 
-    if learns:
-        outputs, *last = ops.with_gradients([outputs, *last], inputs, pullback)
+    outputs, *last = ops.with_gradients([outputs, *last], inputs, pullback)
     return outputs, last
+
+
+def _over_steps(z: Value, joined: Value) -> Value:
+    """The sum of every step's z times its `joined` transposed, as one product."""
+    flat_z = ops.reshape(ops.move_axis(z, 0, 1), (z.shape[1], -1))
+    return ops.matmul(flat_z, ops.reshape(ops.contiguous(ops.swap(joined)), (-1, joined.shape[1])))

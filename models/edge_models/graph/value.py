@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +16,7 @@ BATCH = 2**31 - 1
 on shapes works, and a size depends on the batch exactly when this divides it."""
 
 USUAL_BATCH = 32
-"""One graph serves every batch size. Where methods compete, they are costed at this one."""
+_usual_batch = ContextVar("usual_batch", default=USUAL_BATCH)
 
 Shape = tuple[int, ...]
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
@@ -61,6 +63,22 @@ def split_batch(size: int) -> tuple[int, int]:
 
 def varies(size: int) -> bool:
     return split_batch(size)[1] > 0
+
+
+@contextmanager
+def costed_at(batch: int) -> Iterator[None]:
+    """One graph serves every batch size. Where methods compete, the best at this one is chosen."""
+    token = _usual_batch.set(batch)
+    try:
+        yield
+    finally:
+        _usual_batch.reset(token)
+
+
+def usual(size: int) -> int:
+    """`size` at the batch that methods are costed at."""
+    factor, power = split_batch(size)
+    return int(factor * _usual_batch.get() ** power)
 
 
 def ancestors(roots: Iterable[Value], parents: Callable[[Value], Iterable[Value]]) -> list[Value]:

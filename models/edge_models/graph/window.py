@@ -13,11 +13,14 @@ class Window:
     stride: Shape
     padding: Shape
     dilation: Shape
+    end_padding: Shape
+    """Negative padding, at either end, cuts."""
 
     @classmethod
     def of(cls, rank: int, *settings: Sequence[int]) -> "Window":
-        """One number stands for every axis, as in torch."""
-        return cls(*(tuple(setting) * (rank // len(setting)) for setting in settings))
+        """As in torch, one number stands for every axis, and both ends have the same padding."""
+        kernel, stride, padding, dilation = (tuple(each) * (rank // len(each)) for each in settings)
+        return cls(kernel, stride, padding, dilation, padding)
 
     @property
     def reach(self) -> Shape:
@@ -27,12 +30,13 @@ class Window:
     @property
     def tiles(self) -> bool:
         """Whether its positions lie side by side."""
-        return self.kernel == self.stride and not any(self.padding) and set(self.dilation) == {1}
+        padded = any(self.padding + self.end_padding)
+        return self.kernel == self.stride and not padded and set(self.dilation) == {1}
 
     def positions(self, extent: Sequence[int]) -> Shape:
-        axes = zip(extent, self.padding, self.reach, self.stride, strict=True)
-        return tuple((size + 2 * padding - reach - 1) // stride + 1 for size, padding, reach, stride in axes)
+        axes = zip(extent, self.padding, self.end_padding, self.reach, self.stride, strict=True)
+        return tuple((size + start + end - reach - 1) // step + 1 for size, start, end, reach, step in axes)
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {"strides": self.stride, "pads": self.padding * 2, "dilations": self.dilation}
+        return {"strides": self.stride, "pads": self.padding + self.end_padding, "dilations": self.dilation}

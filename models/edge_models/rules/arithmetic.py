@@ -7,6 +7,7 @@ from typing import Any
 
 from edge_models.graph import functions as fn
 from edge_models.graph import ops
+from edge_models.graph.dense import residual
 from edge_models.graph.ops import Operand, add, div, mul, sub
 from edge_models.graph.value import BOOL, FLOAT, INT, Unsupported, Value
 from edge_models.rules.table import Context, rule, typed
@@ -102,7 +103,7 @@ rule("ne")(lambda c, a, b: _logic("Not", c, _compare("Equal", c, a, b)))
 @rule("add")
 def _add(c: Context, a: Value, b: Operand, alpha: float) -> Value:
     a, b = _numbers(c, a, b)
-    return add(a, mul(b, alpha))
+    return residual(a, mul(b, alpha))
 
 
 @rule("sub")

@@ -10,6 +10,7 @@ import numpy as np
 from edge_models.graph import functions as fn
 from edge_models.graph import ops, pooling
 from edge_models.graph.convolution import Convolution, add_bias, convolve, convolve_transposed
+from edge_models.graph.dense import dense
 from edge_models.graph.normalization import affine, standardize
 from edge_models.graph.ops import add, div, mul, sub
 from edge_models.graph.value import BATCH, INT, Unsupported, Value
@@ -26,7 +27,7 @@ def _ranks(pattern: str) -> list[str]:
 
 @rule("linear")
 def _linear(c: Context, x: Value, weight: Value, bias: Optional) -> Value:
-    return ops.reshape(ops.linear(x, ops.reshape(weight, (-1, x.shape[-1])), bias), c.shape)
+    return ops.reshape(dense(x, ops.reshape(weight, (-1, x.shape[-1])), bias, c.shared), c.shape)
 
 
 def _batched(x: Value, weight: Value) -> None:
@@ -50,9 +51,8 @@ def _conv(
         x.rank - 2, weight.shape[2:], stride, [0] if isinstance(padding, str) else padding, dilation
     )
     if padding == "same":
-        for axis, reach in enumerate(window.reach, 2):
-            x = ops.pad(x, axis, 0, reach % 2)
-        window = replace(window, padding=tuple(reach // 2 for reach in window.reach))
+        starts, ends = (tuple((reach + odd) // 2 for reach in window.reach) for odd in (0, 1))
+        window = replace(window, padding=starts, end_padding=ends)
     return convolve(Convolution(x, weight, bias, window, groups))
 
 
@@ -111,14 +111,15 @@ def _nearest(c: Context, x: Value, _: Any, factors: Sequence[float] | None) -> V
 
 @rule("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
 def _interpolate(c: Context, x: Value, _: Any, corners: bool, factors: Sequence[float] | None) -> Value:
+    mixes = []
     for axis, step in enumerate(_steps(c, x, factors), 2):
         count, last = c.shape[axis], x.shape[axis] - 1
         places = (
             np.linspace(0, last, count) if corners else ((np.arange(count) + 0.5) * step - 0.5).clip(0, last)
         )
         taps = np.add.outer(places.astype(np.int64), [0, 1])
-        x = pooling.mix_taps(x, axis, taps, 1 - abs(taps - places[:, None]))
-    return x
+        mixes.append((taps, 1 - abs(taps - places[:, None])))
+    return pooling.mix_taps(x, mixes)
 
 
 def _by_channel(x: Value) -> tuple[int, ...]:
@@ -134,10 +135,14 @@ def _batch_norm(
         return _by_statistics(x, weight, bias, mean, variance, epsilon)
     count = x.size // x.shape[1]
     c.min_batch = max(c.min_batch, 2 if count == BATCH else 1)
+    offset = None
+    if isinstance(x.origin, Convolution) and x.origin.bias and x.learns and not c.plain:
+        # The layer's bias cancels: all that it does is to move the running mean.
+        x, offset = convolve(replace(x.origin, bias=None)), x.origin.bias
     gain = weight and ops.reshape(weight, (1, *_by_channel(x)))
     y, batch_mean, batch_variance = standardize(x, [0, *range(2, x.rank)], epsilon, gain)
     unbiased = mul(batch_variance, div(count, sub(ops.lift(count), 1)))
-    for running, current in ((mean, batch_mean), (variance, unbiased)):
+    for running, current in ((mean, add_bias(batch_mean, offset)), (variance, unbiased)):
         if running:
             before = c.statistics.get(running, running)
             c.statistics[running] = add(mul(before, 1 - momentum), mul(ops.reshape(current, (-1,)), momentum))

@@ -22,7 +22,14 @@ def _reduced(losses: Value, reduction: int) -> Value:
 
 @rule("mse_loss")
 def _squared(c: Context, x: Value, y: Value, reduction: int) -> Value:
-    return _reduced(ops.power(sub(x, y), 2), reduction)
+    error = sub(x, y)
+    if reduction != _MEAN or c.plain:
+        return _reduced(mul(error, error), reduction)
+    # The default loss is a third of the operators of a small model, so it has a shorter spelling.
+    stored = ops.stored(error)[0]
+    count = ops.cast(ops.node("Size", [stored], (), dtype=INT), FLOAT)
+    loss = ops.node("ReduceMean", [mul(stored, stored)], (), keepdims=0)
+    return ops.with_gradient(loss, [error], lambda g: [mul(error, div(mul(g, 2), count))])
 
 
 @rule("huber_loss")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from edge_models.graph import dense, ops
 from edge_models.graph import functions as fn
-from edge_models.graph import ops
 from edge_models.graph.ops import add, mul, sub
 from edge_models.graph.value import FLOAT, INT, Unsupported, Value
 from edge_models.rules.table import Context, rule, typed
@@ -34,12 +34,12 @@ def _reduce(function: Callable[[Value, Sequence[int]], Value], c: Context, x: Va
 
 for _name, _function in {
     "sum": ops.total,
-    "mean": ops.mean,
     "amax": ops.largest,
     "amin": _smallest,
     "logsumexp": _logsumexp,
 }.items():
     rule(_name)(partial(_reduce, _function))
+rule("mean")(lambda c, *arguments: _reduce(partial(dense.mean, shared=c.shared), c, *arguments))
 
 
 def _position(op: str, c: Context, x: Value, axis: int | None, *_: Any) -> Value:

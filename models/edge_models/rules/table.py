@@ -28,6 +28,8 @@ class Context:
     statistics: dict[Value, Value] = field(default_factory=dict)
     """The next value of each running statistic."""
     min_batch: int = 1
+    shared: set[Value] = field(default_factory=set)
+    """The stored tensors that several operators read."""
     noise: Value = field(default_factory=lambda: ops.placeholder("noise", (0, BATCH)))
     draws: list[Value] = field(default_factory=list)
     """What each random operator gave, in order, so that the checker can hand torch the same."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from edge_models.checker import derive
 from edge_models.compiler import compile_objective
 from edge_models.tracing import seeded
 from edge_sdk.errors import FedrhbError
@@ -65,9 +66,7 @@ def test_each_rule_agrees_or_is_refused_at_build(name):
         model = compile_objective(objective, name, plain=True).model
         batch = {key: tensor.numpy() for key, tensor in objective.example(5).items()}
     batch |= {"x": 2 * batch["x"] - 1, "noise": rng().random((model.noise, 5), np.float32)}
-    ours, theirs = np.zeros((2, model.parameters), np.float32)
-    TrainingEngine(model, model.initial.copy(), ours, 1).run(batch)
-    StockEngine(model, model.initial.copy(), theirs, 1).run(batch)
+    ours, theirs = (derive(engine, model, batch)[1] for engine in (TrainingEngine, StockEngine))
     assert np.linalg.norm(ours - theirs) < 1e-4 * np.linalg.norm(theirs)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, Protocol
 
+import msgspec
 from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats, Task
@@ -66,8 +67,7 @@ class LocalData(Protocol):
         """Outputs and targets for at most `limit` rows drawn at random."""
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(msgspec.Struct, frozen=True):
     """One round as a device sees it."""
 
     device: str
@@ -88,8 +88,7 @@ class Turn:
     """The payload may be no longer, and 0 forbids sending."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     payload: bytes | None
     """None to stay silent."""
     reason: Reason
@@ -100,8 +99,7 @@ class Outcome:
     """These four travel as float16, but for the score, which travels as float32."""
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(msgspec.Struct, frozen=True):
     """What a device says of itself. It may lie."""
 
     samples: int
@@ -111,8 +109,7 @@ class Member:
     """As in its Turn."""
 
 
-@dataclass(frozen=True)
-class Contribution:
+class Contribution(msgspec.Struct, frozen=True):
     device: str
     age: int
     """Merges since the model it was trained from; 0 when on time."""

@@ -64,23 +64,27 @@ class Guard:
                     self._direction += kinds.weights_of(update) / np.float32(lengths[0])
         self._reach = norm(self._direction)
         first_merge = "lengths" not in memory
-        self._typical = self._typical_lengths(model, memory)
+        self._typical, self._typical_statistics = self._typical_lengths(model, memory).tolist()
         self._may_exclude = len(memory["lengths"]) >= _QUORUM
         self._mirror = _mirror_cosine(weighting.setting) if first_merge else -math.inf
         self._watched = {
             key: left - 1 for key, left in memory.get("watched", np.zeros((0, 2))).tolist() if left > 1
         }
 
-    def screen(self, index: int, update: Floats) -> tuple[Floats, float, str]:
-        """The update as it may count, the share of it that is kept, and a remark if that is not all."""
-        lengths = self._panel[index] if index in self._panel else self._lengths(update)
-        excess, excess_statistics = (lengths / self._typical / self._allowance(index)).tolist()
-        if self._may_exclude and (cause := self._cause_to_exclude(index, update, lengths[0], excess)):
+    def screen(self, index: int, update: Floats, length: float) -> tuple[Floats, float, str]:
+        """The update as it may count, the share of it that is kept, and a remark if that is not all.
+
+        `length` is that of its weights.
+        """
+        allowance = self._allowance(index)
+        excess = length / self._typical / allowance
+        excess_statistics = self._statistics_length(update) / self._typical_statistics / allowance
+        if self._may_exclude and (cause := self._cause_to_exclude(index, update, length, excess)):
             return update, 0.0, f"left out: {cause}"
         tolerance, remark = self._weighting.tolerance, ""
         # Against the others, a claim of many samples earns no allowance.
-        strict, plain_excess = self._weighting.tolerance_opposed, excess * self._allowance(index)
-        if strict and plain_excess > strict and self._agreement(index, update, lengths[0]) < _OPPOSED:
+        strict, plain_excess = self._weighting.tolerance_opposed, excess * allowance
+        if strict and plain_excess > strict and self._agreement(index, update, length) < _OPPOSED:
             excess, tolerance, remark = plain_excess, strict, ", and against the others"
         kept, kept_statistics = _kept(excess, tolerance), _kept(excess_statistics, _STATISTICS_TOLERANCE)
         if kept == kept_statistics == 1:
@@ -113,8 +117,10 @@ class Guard:
         return ""
 
     def _lengths(self, update: Floats) -> NDArray[np.float64]:
-        statistics = update[self._kinds.statistics]
-        return np.array([norm(self._kinds.weights_of(update)), norm(statistics) if len(statistics) else 0.0])
+        return np.array([norm(self._kinds.weights_of(update)), self._statistics_length(update)])
+
+    def _statistics_length(self, update: Floats) -> float:
+        return norm(update[self._kinds.statistics]) if len(self._kinds.statistics) else 0.0
 
     def _allowance(self, index: int) -> float:
         return math.sqrt(max(1.0, self._samples[self._devices[index]] / self._usual_samples))

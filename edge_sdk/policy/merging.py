@@ -72,9 +72,9 @@ def average(
         for index, each in enumerate(counted):
             if (update := update_of(index)) is None:
                 continue
-            kept = 1.0
+            kept, length = 1.0, norm(kinds.weights_of(update))
             if guard:
-                update, kept, remark = guard.screen(index, update)
+                update, kept, remark = guard.screen(index, update, length)
                 if remark:
                     remarks[each.device] = remark
                 if not kept:
@@ -82,7 +82,7 @@ def average(
             freshness = 1 / math.sqrt(1 + each.age)
             weights[each.device] = counts[each.device] / claimed[each.device] * freshness * kept
             senders.add(each.device)
-            spread.append((counts[each.device], freshness * norm(kinds.weights_of(update))))
+            spread.append((counts[each.device], freshness * kept * length))
             yield update * np.float32(freshness) if each.age else update, counts[each.device]
 
     if spec.mean == "weighted":

@@ -1,17 +1,17 @@
 """The parts that a policy is made of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
+import msgspec
 import numpy as np
 
 from edge_sdk.basics import Floats
 from edge_sdk.policy.contract import LocalData, Member, Memory, Reason, Setting, Turn
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(msgspec.Struct, frozen=True):
     """What a device has to show after a round's training."""
 
     setting: Setting
@@ -19,19 +19,20 @@ class Progress:
     trained: Floats
     update: Floats
     """What an upload would carry, before coding."""
+    length: float
+    """Of the update."""
     loss: float
     score: float
     waited: int
     """Turns since the last upload, this one included."""
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(msgspec.Struct, frozen=True):
     send: bool
     reason: Reason
     distance: float = 0.0
     threshold: float = 0.0
-    if_sent: Memory = field(default_factory=dict)
+    if_sent: Memory = msgspec.field(default_factory=dict)
     """Remembered only if the upload takes place: the byte budget may still forbid it."""
 
     @classmethod
@@ -44,8 +45,7 @@ class Verdict:
 Trigger = Callable[[Progress, Memory], Verdict]
 
 
-@dataclass(frozen=True)
-class Occasion:
+class Occasion(msgspec.Struct, frozen=True):
     """What a codec knows of the message it writes."""
 
     round: int

@@ -1,9 +1,9 @@
 """Runs a policy's parts: a device's turn here, and the aggregator's merge through `merging`."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from edge_sdk.basics import Floats, generator
 from edge_sdk.errors import Diverged, Refusal
@@ -11,10 +11,10 @@ from edge_sdk.policy.contract import LocalData, Memory, Merge, Merged, Outcome, 
 from edge_sdk.policy.merging import average
 from edge_sdk.policy.optimizers import server_step
 from edge_sdk.policy.parts import Codec, Occasion, Policy, Progress, Verdict
-from edge_sdk.policy.vectors import Kinds
+from edge_sdk.policy.vectors import Kinds, norm
 
-_LARGEST_VALUE = 1e30
-"""Sums of values below this stay finite in float32."""
+_LONGEST_UPDATE = 1e30
+"""Sums of updates shorter than this stay finite in float32."""
 
 
 class PolicyRules:
@@ -96,10 +96,11 @@ class PolicyRules:
             # Unsent work that leads here would do so in every turn.
             trained, loss = data.train(turn.model, share=share)
         update = self._silence.pending(trained - turn.model, memory)
-        if not (_in_range(update) and math.isfinite(loss) and math.isfinite(score)):
+        length = norm(update)
+        if not (length < _LONGEST_UPDATE and math.isfinite(loss) and math.isfinite(score)):
             raise Diverged("training diverged: lower the learning rate")
         waited = int(memory.get("waited", 0)) + 1
-        return Progress(self._setting, turn, trained, update, loss, score, waited)
+        return Progress(self._setting, turn, trained, update, length, loss, score, waited)
 
     def _broadcast(self, merge: Merge, max_bytes: int | None, memory: Memory) -> bytes:
         held = memory.pop("held")
@@ -131,10 +132,6 @@ def _outcome(payload: bytes | None, verdict: Verdict, progress: Progress) -> Out
     )
 
 
-def _in_range(update: Floats) -> bool:
-    return bool(update.min() > -_LARGEST_VALUE and update.max() < _LARGEST_VALUE)
-
-
 def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:
     try:
         with np.errstate(all="ignore"):
@@ -143,6 +140,6 @@ def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:
         raise Refusal(f"an update is malformed: {error}") from error
     if update.shape != model.shape:
         raise Refusal(f"an update has {update.size} values where the model has {model.size}")
-    if not _in_range(update):
+    if not norm(update) < _LONGEST_UPDATE:
         raise Refusal("an update holds values that are not finite, or absurdly large")
     return update

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 from edge_sdk.errors import FedrhbError
+from edge_sdk.own_code import own_code
 from edge_sdk.policy import triggers
 from edge_sdk.policy.codecs.published import Float32, Nonzero, Qsgd, Ternary, TopK
 from edge_sdk.policy.contract import Rules, Setting
@@ -31,22 +32,17 @@ POLICIES = {
 }
 
 
-def is_outside(name: str) -> bool:
-    """Whether a policy's name has the form FILE.py:NAME."""
-    return name.rpartition(":")[0].endswith(".py")
-
-
 def check_policy(spec: PolicySpec) -> None:
     """Refuse an unknown name. Reads no file."""
-    if spec.name not in POLICIES and not is_outside(spec.name):
+    if spec.name not in POLICIES and not own_code(spec.name):
         raise FedrhbError(f"unknown policy {spec.name!r}: choose from {', '.join(POLICIES)}, or FILE.py:NAME")
 
 
 def load_policy(reference: str) -> Policy:
     """Run FILE.py and return its NAME. Give it only what the local user typed, never a received name."""
-    if not is_outside(reference):
+    if (own := own_code(reference)) is None:
         raise FedrhbError(f"{reference!r} does not name a policy in a file: write FILE.py:NAME")
-    file, _, name = reference.rpartition(":")
+    file, name = own
     if not Path(file).is_file():
         raise FedrhbError(f"the policy file {file} does not exist")
     try:
@@ -60,7 +56,7 @@ def load_policy(reference: str) -> Policy:
 
 def policy_named(name: str) -> Policy | None:
     """The policy in a file, or None for a built-in name. The warning of `load_policy` holds here too."""
-    return load_policy(name) if is_outside(name) else None
+    return load_policy(name) if own_code(name) else None
 
 
 def rules_for(setting: Setting, policy: Policy | None = None) -> Rules:

@@ -10,7 +10,7 @@ from edge_sdk.policy.vectors import norm
 
 
 def always(progress: Progress, memory: Memory) -> Verdict:
-    return Verdict(True, Reason.ALWAYS, norm(progress.update))
+    return Verdict(True, Reason.ALWAYS, progress.length)
 
 
 def by_resources(progress: Progress, memory: Memory) -> Verdict:
@@ -52,5 +52,5 @@ def by_performance(progress: Progress, memory: Memory) -> Verdict:
 def _moved_from_last_sent(progress: Progress, memory: Memory, threshold: float) -> Verdict:
     if_sent: Memory = {"sent": progress.trained}
     if "sent" not in memory:
-        return Verdict(True, Reason.FIRST_ROUND, norm(progress.update), threshold, if_sent)
+        return Verdict(True, Reason.FIRST_ROUND, progress.length, threshold, if_sent)
     return Verdict.comparing(norm(progress.trained - memory["sent"]), threshold, if_sent)

@@ -13,7 +13,7 @@ from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.spec import PolicySpec
-from edge_sdk.policy.table import check_policy, is_outside, load_policy
+from edge_sdk.policy.table import check_policy, policy_named
 from edge_sdk.text import printable
 from edge_server.monitor.words import scalars
 from edge_server.status import RunResult
@@ -130,8 +130,7 @@ def policy_from(label: str, base: PolicySpec) -> PolicySpec:
     except msgspec.ValidationError as error:
         raise FedrhbError(f"the policy {label!r} has a bad setting: {error}") from error
     check_policy(spec)
-    if is_outside(name):
-        load_policy(name)
+    policy_named(name)  # a faulty file fails now, not after the other policies have run
     return spec
 
 

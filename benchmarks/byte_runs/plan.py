@@ -1,7 +1,9 @@
 """Every run of the bytes benchmark, the most important first."""
 
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from byte_runs.arms import Arm, mnist
@@ -16,22 +18,36 @@ from edge_sdk.policy.spec import PolicySpec
 ROOT = Path(__file__).resolve().parents[2]
 FEDAVG, PLUS = PolicySpec(name="fedavg"), PolicySpec()
 SETTINGS = {"iid": {}, "dirichlet": {"partition": "dirichlet:0.3"}, "slow": {"lr": 0.001}}
+STEP = 2
+"""The server step that served stc and nncodec best. `TRIALS` holds the alternatives."""
 
 
-def _nncodec(fineness: int) -> PolicySpec:
-    return PolicySpec(name=f"{ROOT / 'benchmarks/peers/nncodec_policy.py'}:qp{fineness}")
+def _nncodec(fineness: int, **options: Any) -> PolicySpec:
+    return PolicySpec(name=f"{ROOT / 'benchmarks/peers/nncodec_policy.py'}:qp{fineness}", **options)
+
+
+def _sweep(name: str, key: str, values: Iterable[float], **options: Any) -> dict[str, PolicySpec]:
+    return {f" {key} {value}": PolicySpec(name=name, **{key: value}, **options) for value in values}
 
 
 CURVES = {
-    "rhb+": {"": PLUS, **{f" thrift {each}": PolicySpec(thrift=each) for each in (1, 0.75, 0.25)}},
-    "stc": {f" keep {keep}": PolicySpec(name="stc", keep=keep) for keep in (0.015, 0.04, 0.1)},
-    "stc with server step 2": {
-        f" keep {keep}": PolicySpec(name="stc", keep=keep, server_lr=2) for keep in (0.015, 0.04, 0.1)
-    },
-    "nncodec": {f" qp -{fineness}": _nncodec(fineness) for fineness in (18, 22, 26)},
+    "rhb+": {"": PLUS, **_sweep("rhb+", "thrift", (1, 0.75, 0.25))},
+    "stc": _sweep("stc", "keep", (0.015, 0.025, 0.04, 0.08), server_lr=STEP),
+    "nncodec": {f" qp -{fineness}": _nncodec(fineness, server_lr=STEP) for fineness in (10, 14, 18)},
+    "topk": _sweep("topk", "keep", (0.005, 0.02), server_lr=STEP),
+    "qsgd": _sweep("qsgd", "levels", (8, 32), server_lr=STEP),
+    "interval": _sweep("interval", "horizon", (0.9, 1)),
+    "performance": _sweep("performance", "improvement", (0.1, 0.3)),
     "fedavg": {"": FEDAVG},
     "fedavg with momentum": {"": PolicySpec(name="fedavg", server_optimizer="momentum")},
-    **{name: {"": PolicySpec(name=name)} for name in ("topk", "qsgd", "interval", "performance")},
+}
+TRIALS = {
+    "stc keep 0.025, step 1": PolicySpec(name="stc", keep=0.025),
+    "stc keep 0.025, step 3": PolicySpec(name="stc", keep=0.025, server_lr=3),
+    "stc keep 0.025, momentum": PolicySpec(name="stc", keep=0.025, server_optimizer="momentum"),
+    "nncodec qp -14, step 1": _nncodec(14),
+    "nncodec qp -14, step 3": _nncodec(14, server_lr=3),
+    "nncodec qp -14, momentum": _nncodec(14, server_optimizer="momentum"),
 }
 
 
@@ -49,6 +65,7 @@ def arms(data: Path, scratch: Path) -> dict[str, Arm]:
         jobs[f"attack {attack}"] = partial(mnist, data, PLUS, hostile=0.2, attack=attack)
     for curve, points in CURVES.items():
         jobs |= {f"iid {curve}{point}": partial(mnist, data, policy) for point, policy in points.items()}
+    jobs |= {f"trial {name}": partial(mnist, data, policy) for name, policy in TRIALS.items()}
     return {name: Arm(name, job) for name, job in jobs.items()}
 
 

@@ -1,4 +1,4 @@
-"""nncodec on both directions with error accumulation, as outside policies named qp16 to qp39."""
+"""nncodec on both directions with error accumulation, as outside policies named qp1 to qp39."""
 
 import runpy
 import struct
@@ -40,6 +40,6 @@ class NNCodec:
         return np.frombuffer(ask(0, payload), "<f4")
 
 
-for fineness in range(16, 40):
+for fineness in range(1, 40):
     codec = partial(NNCodec, -fineness)
     globals()[f"qp{fineness}"] = Policy(triggers.always, Silence, codec, codec, feedback=True)

@@ -63,7 +63,7 @@ class _Fleet:
     def round(self, number: int) -> tuple[float, float]:
         """Seconds from the first update until all are acknowledged, and until all hold the next model."""
         self._until(
-            lambda core: core.briefing is not None and core.welcomed and core.progress.round >= number
+            lambda core: core.replica.briefing is not None and core.welcomed and core.progress.round >= number
         )
         for core in self._cores.values():
             core.work(time.monotonic())

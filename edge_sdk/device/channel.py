@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import lru_cache
 
 from edge_sdk import budget, limits
 from edge_sdk.device.state import Meter
@@ -10,12 +11,13 @@ from edge_sdk.enrolment import Identity
 from edge_sdk.job import FleetSpec, Job
 from edge_sdk.mqtt.sizes import connect_bytes
 from edge_sdk.wire import messages
-from edge_sdk.wire.messages import Bye, FromAggregator, Message, Offer, Part, Want
-from edge_sdk.wire.parts import Assembler, Parcel
+from edge_sdk.wire.messages import Bye, FromAggregator, Hello, Message, Offer, Part, Want, Welcome
+from edge_sdk.wire.parts import Assembler, Parcel, is_dear, name_of
 from edge_sdk.wire.seal import SEAL_BYTES, seal, unseal, unseal_broadcast
 from edge_sdk.wire.topics import Publish, Topics
 
 _LINK_BYTES = 4
+_shared_name_of = lru_cache(2)(name_of)  # virtual devices in one process all get the same news
 
 
 def subscriptions_of(topics: Topics, device: str) -> list[str]:
@@ -46,6 +48,9 @@ class Channel:
         self._part_bytes = FleetSpec().part_bytes
         self._limit = math.inf
         self._sending: dict[bytes, Parcel] = {}
+        self._last_hello = self._last_welcomed = 0
+        self._hello_before: dict[bytes, int] = {}
+        """For each parcel that came lately, the last hello said without it."""
         self._frames: list[bytes] = []
         self._ticked_at: float | None = None
 
@@ -78,6 +83,8 @@ class Channel:
         return self.spend(opening + budget.cost(will.topic, will.payload))
 
     def send(self, message: Message, *, again: bool = False) -> None:
+        if isinstance(message, Hello):
+            self._last_hello = message.number
         parcel = Parcel(message, self._part_bytes)
         if parcel.count > 1:
             # The one before may be an update still under way, when this is a long hello.
@@ -101,11 +108,11 @@ class Channel:
                 self.moved = True
             return None
         if isinstance(message, Part | Offer):
-            self.moved |= isinstance(message, Part)
-            result = self.assembler.take(message, now)
-            if isinstance(result, Want):
-                self.send(result)
-            return messages.from_aggregator(result) if isinstance(result, bytes) else None
+            return self._assemble(message, now)
+        if isinstance(message, Welcome):
+            self._last_welcomed = message.hello
+        elif is_dear(content):
+            self._note_arrival(_shared_name_of(content))
         return message
 
     def drain(self, now: float, connected: bool) -> list[Publish]:
@@ -114,6 +121,21 @@ class Channel:
         frames, self._frames = self._frames, []
         publishes = map(self._sealed, frames if connected else ())
         return [publish for publish in publishes if self.spend(budget.cost(publish.topic, publish.payload))]
+
+    def _assemble(self, piece: Part | Offer, now: float) -> FromAggregator | None:
+        if isinstance(piece, Offer) and self._last_welcomed <= self._hello_before.get(piece.parcel, -1):
+            return None  # it answers a hello that crossed the parcel on the way
+        self.moved |= isinstance(piece, Part)
+        result = self.assembler.take(piece, now)
+        if isinstance(result, Want):
+            self.send(result)
+        if not isinstance(result, bytes):
+            return None
+        self._note_arrival(piece.parcel)
+        return messages.from_aggregator(result)
+
+    def _note_arrival(self, parcel: bytes) -> None:
+        self._hello_before = dict([*self._hello_before.items()][-3:]) | {parcel: self._last_hello}
 
     def _sealed(self, content: bytes) -> Publish:
         return Publish(self._up, seal(self._identity.device_key, self._up, content))

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from edge_sdk import budget, stored
 from edge_sdk.arrays import restore_arrays, store_arrays, weights_to_bytes
-from edge_sdk.basics import Floats
 from edge_sdk.bundle import is_sampled
 from edge_sdk.device.channel import Channel
+from edge_sdk.device.contact import Contact
 from edge_sdk.device.learner import Learner
+from edge_sdk.device.replica import Replica
 from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Saved
 from edge_sdk.device.workshop import Kit, Workshop
 from edge_sdk.enrolment import Identity
@@ -70,50 +70,41 @@ class DeviceCore:
         self.fleet = FleetSpec(retry_s=retry_s)
         self.profile = self._told_profile = Profile()
         self.probe_bytes = 0
-        self.kit: Kit | None = None
-        self.briefing = holdings.briefing
-        self.model: Floats | None = None
+        self.replica = Replica(self.progress, holdings.briefing)
         self.last_report: Report | None = self.progress.notice or self.progress.outbox
         self.connected = self.welcomed = self.done = False
         self.refusals = 0
+        self._contact = Contact()
         self._files: dict[str, bytes] = {}
         self._unsaved = True
-        self._latest_round = 0
-        self._trusts_model = self._bundle_is_current = True
         self._hello: Hello | None = None
-        self._hello_due = self._shared_sums = False
-        self._serial_at_hello = self._unanswered = self._fruitless_welcomes = 0
-        self._polls: dict[bytes, int] = {}
-        self._retry_at = self._heartbeat_at = math.inf
+        self._shared_sums = False
+        self._serial_at_hello = self._fruitless_welcomes = 0
         self._started_at = self._metered_hour = math.inf
         self._train_at: float | None = None
         if holdings.bundle:
             kit = self._open(holdings.bundle)
             if holdings.saved and holdings.saved.model:
-                self.model = kit.weights(holdings.saved.model)
+                self.replica.model = kit.weights(holdings.saved.model)
                 learner.memory = restore_arrays(holdings.saved.memory)
-
-    @property
-    def finished(self) -> bool:
-        rounds = self.kit.job.rounds if self.kit else None
-        return rounds is not None and self.progress.round > rounds and not self._behind
 
     @property
     def wake_at(self) -> float:
         train_at = self._next_turn_at if self.fleet.mode == "continuous" and self._can_train else math.inf
-        return min(self._retry_at, self._heartbeat_at, self.channel.assembler.wake_at, train_at)
+        return min(self._contact.wake_at, self.channel.assembler.wake_at, train_at)
 
     @property
     def waiting_for(self) -> str:
+        replica = self.replica
         waits = (
             (self.done, "nothing: the job has finished"),
             (self.channel.over_budget, "the daily byte budget to free up"),
             (not self.connected, "the broker"),
             (not self.welcomed, "the aggregator to answer (is it running, and is this device enrolled?)"),
-            (self.kit is None or not self._bundle_is_current, "the bundle"),
-            (self.briefing is None and not self._shared_sums, "enough rows of data"),
-            (self.briefing is None, "the aggregator to start round 1"),
-            (self._behind, "the newest model"),
+            (replica.lacks_bundle, "the bundle"),
+            (self._lacks_rows, "enough rows of data"),
+            (replica.briefing is None, "the aggregator to start round 1"),
+            (replica.behind, "the newest model"),
             (self.progress.outbox is not None, "the aggregator to store its update"),
             (self.fleet.mode == "continuous", "its next turn to train"),
         )
@@ -122,8 +113,7 @@ class DeviceCore:
     @property
     def trouble(self) -> str:
         """A broker may drop a large message and acknowledge it all the same."""
-        lacks_rows = self.kit is not None and self.briefing is None and not self._shared_sums
-        if self._fruitless_welcomes < _SUSPICIOUS_TRIES or lacks_rows:
+        if self._fruitless_welcomes < _SUSPICIOUS_TRIES or self._lacks_rows:
             return ""
         return (
             "the aggregator answers, but large messages do not get through: "
@@ -131,8 +121,8 @@ class DeviceCore:
         )
 
     def on_connected(self) -> None:
-        self.connected = self._hello_due = True
-        self._unanswered = 0
+        self.connected = True
+        self._contact.want_hello(afresh=True)
         self.channel.assembler.reconnected()
 
     def on_disconnected(self) -> None:
@@ -147,9 +137,8 @@ class DeviceCore:
                     self._on_ack(ack)
                 case Welcome() as welcome:
                     self._on_welcome(welcome)
-                case Poll(start, number) if number > self._polls.get(start, 0):
-                    self._polls = dict([*self._polls.items()][-15:]) | {start: number}
-                    self._hello_due = True
+                case Poll() as poll:
+                    self._contact.on_poll(poll)
                 case SignedBundle() as bundle:
                     self._on_bundle(bundle)
                 case Briefing() as briefing:
@@ -163,14 +152,15 @@ class DeviceCore:
 
     def work(self, now: float) -> bool:
         """Takes a turn if one is due. This is the only call that takes long."""
-        kit, progress = self.kit, self.progress
-        if not (kit and self.briefing and self.model is not None and self.turn_is_due(now)):
+        replica, progress = self.replica, self.progress
+        kit, briefing, model = replica.kit, replica.briefing, replica.model
+        if not (kit and briefing and model is not None and self.turn_is_due(now)):
             return False
         self.channel.tick(now)
         meter = self.channel.meter
         allowance = meter.ledger.allowance(kit.job, budget.UP_SHARE, meter.clock, progress.round)
         report = self.learner.take_turn(
-            kit, self.briefing, self.model, progress, self.profile, 0 if progress.outbox else allowance
+            kit, briefing, model, progress, self.profile, 0 if progress.outbox else allowance
         )
         if _differs(self._told_profile, self.profile):
             report = msgspec.structs.replace(report, profile=self.profile)
@@ -196,7 +186,7 @@ class DeviceCore:
         self._keep_in_touch(now)
         publishes = self.channel.drain(now, self.connected)
         if publishes:
-            self._heartbeat_at = now + self.fleet.heartbeat_s
+            self._contact.on_spoke(now, self.fleet)
         return Actions(self.files_to_write(spent=bool(publishes)), publishes)
 
     def files_to_write(self, *, spent: bool = False, stopping: bool = False) -> Mapping[str, bytes]:
@@ -205,7 +195,7 @@ class DeviceCore:
         if not self._keeps_files:
             return {}
         if self._unsaved or stopping:
-            model = None if self.model is None else weights_to_bytes(self.model)
+            model = None if self.replica.model is None else weights_to_bytes(self.replica.model)
             files[STATE] = stored.pack(Saved(self.progress, model, store_arrays(self.learner.memory)))
             self._unsaved = False
         hour = self.channel.meter.clock // 3600
@@ -215,15 +205,16 @@ class DeviceCore:
         return files
 
     @property
-    def _behind(self) -> bool:
-        return self.progress.round < self._latest_round or not self._trusts_model
+    def _lacks_rows(self) -> bool:
+        return self.replica.kit is not None and self.replica.briefing is None and not self._shared_sums
 
     @property
     def _can_train(self) -> bool:
-        ready = self.kit is not None and self.briefing is not None and self._bundle_is_current
+        replica = self.replica
+        ready = replica.briefing is not None and not replica.lacks_bundle
         # A device that has never heard its serial from the aggregator could repeat one.
         knows_serial = self.welcomed or self.progress.serial > 0
-        return ready and knows_serial and not self.finished and not (self._behind and self.connected)
+        return ready and knows_serial and not replica.finished and not (replica.behind and self.connected)
 
     @property
     def _next_turn_at(self) -> float:
@@ -233,52 +224,53 @@ class DeviceCore:
         return 0.0 if self.welcomed else self._started_at + 2 * self.fleet.retry_s
 
     def turn_is_due(self, now: float) -> bool:
-        if not (self.kit and self._can_train):
+        replica, progress = self.replica, self.progress
+        if not (replica.kit and self._can_train):
             return False
         if self.fleet.mode == "continuous" or self._train_at == math.inf:
             return now >= self._next_turn_at
-        progress = self.progress
-        unanswered = progress.answered < progress.round == self._latest_round and progress.outbox is None
-        return unanswered and is_sampled(self.kit.job, self.identity.name, progress.round)
+        unanswered = progress.answered < progress.round == replica.latest_round and progress.outbox is None
+        return unanswered and is_sampled(replica.kit.job, self.identity.name, progress.round)
 
     @property
     def _expects_something(self) -> bool:
-        lacks_setup = self.kit is None or not self._bundle_is_current
-        lacks_briefing = self.briefing is None and (self._latest_round > 0 or not self._shared_sums)
-        waits = self._hello is not None or self.progress.outbox is not None or self._behind
-        return not self.done and (lacks_setup or lacks_briefing or waits)
+        replica = self.replica
+        lacks_briefing = replica.briefing is None and (replica.latest_round > 0 or not self._shared_sums)
+        waits = self._hello is not None or self.progress.outbox is not None or replica.behind
+        return not self.done and (waits or replica.lacks_bundle or lacks_briefing)
 
     def _keep_in_touch(self, now: float) -> None:
+        contact = self._contact
         if not self.connected:
-            self._retry_at = self._heartbeat_at = math.inf
+            contact.stop_timers()
             return
         if self.channel.moved or not self._expects_something:
-            self.channel.moved, self._retry_at, self._unanswered = False, math.inf, 0
-            self._fruitless_welcomes = 0
-        if self._hello_due or now >= min(self._retry_at, self._heartbeat_at):
-            if self.finished and self._unanswered >= _FAREWELL_TRIES:
+            self.channel.moved, self._fruitless_welcomes = False, 0
+            contact.stop_waiting()
+        if contact.hello_is_due(now):
+            if self.replica.finished and contact.tries >= _FAREWELL_TRIES:
                 self.done = True  # the aggregator has finished too, and gone
                 return
             self._say_hello()
-            self._retry_at, self._heartbeat_at = math.inf, now + self.fleet.heartbeat_s
-        if self._expects_something and self._retry_at == math.inf:
-            patience = self.fleet.retry_s * 2 ** min(max(self._unanswered - 1, 0), 20)
-            self._retry_at = now + min(patience, self.fleet.heartbeat_s)
+            contact.on_hello(now, self.fleet)
+        if self._expects_something:
+            contact.await_answer(now, self.fleet)
 
     def _say_hello(self) -> None:
-        kit, progress = self.kit, self.progress
-        sums = self.learner.sums(kit) if kit and self.briefing is None else None
+        replica, progress = self.replica, self.progress
+        kit, briefing = replica.kit, replica.briefing
+        sums = self.learner.sums(kit) if kit and briefing is None else None
         tally = None
-        if kit and self.briefing and self.model is not None and self.finished:
+        if kit and briefing and replica.model is not None and replica.finished:
             self.learner.forget_tally()
-            tally = self.learner.tally(kit, self.briefing, self.model)
+            tally = self.learner.tally(kit, briefing, replica.model)
         progress.hellos += 1
         self._hello = Hello(
             progress.hellos,
             self.channel.link,
             kit.id if kit else b"",
-            self.briefing is not None,
-            progress.round if self._trusts_model else 0,
+            briefing is not None,
+            progress.round if replica.trusted else 0,
             self.profile,
             self.probe_bytes,
             tally,
@@ -286,25 +278,26 @@ class DeviceCore:
         )
         self.channel.send(self._hello)
         self._told_profile, self.probe_bytes = self.profile, 0
-        self._serial_at_hello, self._hello_due = progress.serial, False
-        self._unanswered += 1
+        self._serial_at_hello = progress.serial
 
     def _on_welcome(self, welcome: Welcome) -> None:
-        hello, progress = self._hello, self.progress
+        hello, replica, progress = self._hello, self.replica, self.progress
         if hello is None or welcome.link != self.channel.link or welcome.hello < hello.number:
             return
         if not welcome.accepted:
             if welcome.hello > hello.number or not self.welcomed:
-                progress.hellos, self._hello_due = welcome.hello, True
+                progress.hellos = welcome.hello
+                self._contact.want_hello()
             return
         self._hello, self.welcomed = None, True
         self._fruitless_welcomes += 1  # until something moves
-        if self.kit and hello.briefed and welcome.round < max(hello.round, 1):
-            self._start_over(self.kit)
+        if replica.kit and hello.briefed and welcome.round < max(hello.round, 1):
+            self._start_over(replica.kit)
             return
         self._shared_sums = hello.sums is not None
-        self._bundle_is_current = self.kit is not None and welcome.bundle == self.kit.id
-        self._latest_round = max(welcome.round, progress.round) if welcome.round else self._latest_round
+        replica.bundle_is_stale = replica.kit is not None and welcome.bundle != replica.kit.id
+        if welcome.round:
+            replica.latest_round = max(welcome.round, progress.round)
         self._on_ack(Ack(welcome.stored))
         holds_an_answer = progress.outbox or progress.notice or progress.serial > self._serial_at_hello
         progress.answered = max(progress.answered if holds_an_answer else 0, welcome.answered)
@@ -316,84 +309,69 @@ class DeviceCore:
         for report, seen in ((outbox, welcome.stored), (progress.notice, welcome.serial)):
             if report and seen < report.serial <= self._serial_at_hello:
                 self.channel.send(report, again=True)
-        self.done = self.finished and self._bundle_is_current and hello.round == progress.round
+        self.done = replica.finished and not replica.lacks_bundle and hello.round == progress.round
 
     def _start_over(self, kit: Kit) -> None:
         """The aggregator was restored from a backup, so what this device holds never happened."""
         self.learner.log.warning("the aggregator has gone back to an earlier round; following it")
-        self.progress = msgspec.structs.replace(
-            self.progress, round=1, advice=b"", rolled_back_at=0, answered=0, outbox=None, notice=None
-        )
+        self.replica.start_over(kit)
+        self.progress.rolled_back_at = self.progress.answered = 0
+        self.progress.outbox = self.progress.notice = None
         self._files[BRIEFING] = stored.pack(None)
-        self.model, self.briefing, self.learner.memory = kit.setting.initial, None, {}
-        self._latest_round, self._hello_due, self._unsaved = 0, True, True
+        self.learner.memory, self._unsaved = {}, True
+        self._contact.want_hello()
 
     def _on_ack(self, ack: Ack) -> None:
         outbox = self.progress.outbox
         if outbox and ack.serial >= outbox.serial:
             self.progress.outbox = None
             self.channel.forget_sent()
+            self.channel.moved = True
             if ack.refusal:
                 self.learner.error = f"the aggregator refused the update: {ack.refusal}"
                 self.learner.log.warning("%s", self.learner.error)
 
     def _on_bundle(self, bundle: SignedBundle) -> None:
-        if self.kit and self._bundle_is_current:
-            return
-        content = self._workshop.verify(self.identity.aggregator_public_key, bundle)
-        self._files[BUNDLE] = content  # even if it will not open here, it is not paid for twice
-        self._open(content)
-        self._bundle_is_current = self._hello_due = True
-        self._unanswered = 0
+        if self.replica.lacks_bundle:
+            content = self._workshop.verify(self.identity.aggregator_public_key, bundle)
+            if self._keeps_files:
+                self._files[BUNDLE] = content  # even if it will not open here, it is not paid for twice
+            self._open(content)
+            self._contact.want_hello(afresh=True)
 
     def _open(self, content: bytes) -> Kit:
-        kit = self.kit = self._workshop.open(content)
+        kit = self._workshop.open(content)
+        self.replica.take_kit(kit)
         self.fleet = kit.job.fleet
         self.channel.follow(kit.job)
-        if self.model is None:
-            self.model, self.progress.round = kit.setting.initial, max(self.progress.round, 1)
         return kit
 
     def _on_briefing(self, briefing: Briefing) -> None:
-        self._latest_round = max(self._latest_round, 1)
-        if self.kit and self.briefing is None:
-            self.briefing = self.kit.one_copy_of(briefing)
-            if self._keeps_files:
-                self._files[BRIEFING] = stored.pack(briefing)
+        if self.replica.take_briefing(briefing) and self._keeps_files:
+            self._files[BRIEFING] = stored.pack(briefing)
 
     def _on_steps(self, message: Steps) -> None:
-        progress, was_behind = self.progress, self._behind
-        for step in message.steps:
-            self._latest_round = max(self._latest_round, step.round)
-            if (
-                self.kit
-                and self.model is not None
-                and self._trusts_model
-                and step.round == progress.round + 1
-            ):
-                try:
-                    self.model = self.kit.advance(self.model, step)
-                except Refusal:
-                    self._trusts_model, self._hello_due = False, True
-                    raise
-                progress.round, progress.advice = step.round, step.advice or progress.advice
-                self._on_new_model()
-        self._hello_due |= self._behind and not was_behind and self._hello is None
+        was_behind = self.replica.behind
+        try:
+            for step in message.steps:
+                if self.replica.take_step(step):
+                    self._on_new_model()
+        except Refusal:
+            self._contact.want_hello()
+            raise
+        if self.replica.behind and not was_behind and self._hello is None:
+            self._contact.want_hello()
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
-        progress = self.progress
-        self._latest_round = max(self._latest_round, snapshot.round)
-        if self.kit is None or snapshot.round < progress.round + self._trusts_model:
+        if not self.replica.take_snapshot(snapshot):
             return
-        if not np.isfinite(weights := self.kit.weights(snapshot.weights)).all():
-            raise Refusal("weights that are not finite")
-        self.model, self._trusts_model = weights, True
-        progress.round, progress.advice = snapshot.round, snapshot.advice
-        if snapshot.rolled_back_at > progress.rolled_back_at:
-            progress.rolled_back_at, self.learner.memory, self._unsaved = snapshot.rolled_back_at, {}, True
+        if snapshot.rolled_back_at > self.progress.rolled_back_at:
+            self.progress.rolled_back_at = snapshot.rolled_back_at
+            self.learner.memory, self._unsaved = {}, True
         self._on_new_model()
 
     def _on_new_model(self) -> None:
-        if self.finished:
-            self._hello_due = self._unsaved = True
-            self._unanswered = 0
+        self.channel.moved = True
+        if self.replica.finished:
+            self._unsaved = True
+            self._contact.want_hello(afresh=True)

@@ -32,7 +32,7 @@ class Gauge:
         if self._download_began is None:
             self._download_began = now
         size = self._link.bytes_received - self._bytes_before
-        if self._core.kit and size >= _TIMEABLE_BYTES:
+        if self._core.replica.kit and size >= _TIMEABLE_BYTES:
             self._take_bandwidth(size / 125 / max(now - self._download_began, 1e-3), now)
 
     def on_disconnected(self) -> None:
@@ -51,7 +51,7 @@ class Gauge:
         if link.kbit_s and link.kbit_s != self._last_estimate:
             self._last_estimate = link.kbit_s
             self._take_bandwidth(link.kbit_s, now)
-        elif core.kit and core.welcomed and now > self._timed_at + DAY_S:
+        elif core.replica.kit and core.welcomed and now > self._timed_at + DAY_S:
             self._timed_at = now
             if core.channel.spend(_PROBE_BYTES):
                 self._last_estimate, spent = probe_kbit_s(self._hub, link, core.channel.probe_topic)

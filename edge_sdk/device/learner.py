@@ -2,7 +2,10 @@
 
 import logging
 import math
+import zlib
 from functools import partial
+
+import numpy as np
 
 from edge_sdk.basics import Floats
 from edge_sdk.data.metrics import Tally, assess
@@ -43,7 +46,7 @@ class Learner:
         self._simulated = simulated
         self._samples = 0
         self._notes_are_due = True
-        self._data_changed = True
+        self._checksum: int | None = None
         self._assessed: Floats | None = None
         self._noted: set[str] = set()
 
@@ -124,7 +127,7 @@ class Learner:
             test_model=kit.weights(briefing.test_model) if briefing.test_model else kit.setting.initial,
             cpu=cpu,
             bandwidth=bandwidth,
-            data_changed=self._data_changed,
+            data_changed=self._checksum != progress.rows_checksum,
             max_bytes=max_bytes,
         )
         rows = TurnRows(kit, samples, (self.name, progress.serial), self._simulated, self.distortion)
@@ -134,12 +137,14 @@ class Learner:
         finally:
             self.samples_trained += rows.samples_trained
             progress.noisy_releases += rows.trainings if kit.job.privacy else 0
-        self.memory, self._data_changed = memory, False
+        self.memory, progress.rows_checksum = memory, self._checksum
         return outcome
 
     def _refresh(self, kit: Kit) -> None:
-        if self.source.refresh(kit.schema):
-            self._data_changed = self._notes_are_due = True
+        if self.source.refresh(kit.schema) or self._checksum is None:
+            rows = self.source.rows(kit.schema)
+            values, targets = (np.ascontiguousarray(each).data for each in (rows.values, rows.targets))
+            self._checksum, self._notes_are_due = zlib.crc32(targets, zlib.crc32(values)), True
             self._log_notes()
 
     def _log_notes(self) -> None:

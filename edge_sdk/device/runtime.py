@@ -219,7 +219,7 @@ class Device:
         )
         if status != before or stopped:
             status.round = core.progress.round
-            status.model_sha256 = None if core.model is None else digest(core.model).hex()
+            status.model_sha256 = None if core.replica.model is None else digest(core.replica.model).hex()
             if now >= self._wait[1] + _SETTLED_S and not stopped:
                 log.info("waiting for %s%s", waiting_for, f"; {core.trouble}" if core.trouble else "")
             self._write({STATUS: msgspec.json.encode(status)})

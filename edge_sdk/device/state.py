@@ -45,6 +45,8 @@ class Progress(msgspec.Struct):
     outbox: Report | None = None
     """The update that the aggregator has not yet stored."""
     notice: Report | None = None
+    rows_checksum: int | None = None
+    """Of the rows that its last turn trained on."""
 
 
 class Saved(msgspec.Struct):

@@ -1,7 +1,6 @@
 """One client's tie to a broker, through any number of connections."""
 
 import logging
-import math
 import selectors
 import threading
 import time
@@ -15,13 +14,14 @@ from edge_sdk.mqtt.address import Broker
 from edge_sdk.mqtt.connection import ANSWER_S, Broken, Connection
 from edge_sdk.mqtt.loop import Loop
 from edge_sdk.mqtt.meter import Meter
+from edge_sdk.mqtt.outflow import Outflow
+from edge_sdk.mqtt.pulse import Pulse
 from edge_sdk.mqtt.restraint import STEADY_S, Backoff, SizeGuard
 from edge_sdk.wire.topics import Publish
 
 log = logging.getLogger(__name__)
 
-_WINDOW = 64
-_WINDOW_BYTES = 2**20
+_MOST_EARLY = 64
 _ASK_AGAIN_S = 1.0
 _EVICTIONS = 3
 
@@ -70,7 +70,6 @@ class Link:
         self.client_id = terms.client_id
         self.connected = False
         self.closed = False
-        self.bytes_sent = 0
         self.bytes_received = 0
         """MQTT bytes that crossed the socket; TLS, WebSocket and TCP add their own."""
         self._loop = loop
@@ -82,16 +81,14 @@ class Link:
         self._accepted = False
         self._ever_connected = False
         self._early: list[Received] = []
-        self._backlog: deque[Publish] = deque()
-        self._in_flight: dict[int, tuple[int, float]] = {}
-        self._in_flight_bytes = 0
+        self._outflow = Outflow()
+        self._pulse = Pulse(terms.keepalive)
         self._meter = Meter()
         self._backoff = Backoff()
         self._guard = SizeGuard()
         self._evictions = 0
         self._failure = ""
-        self._began = self._heard = self._spoke = self._due = 0.0
-        self._pinged = math.inf
+        self._began = self._due = 0.0
         attempts.due.append(self)
 
     def __repr__(self) -> str:
@@ -99,7 +96,7 @@ class Link:
 
     @property
     def unacknowledged(self) -> int:
-        return len(self._backlog) + len(self._in_flight)
+        return len(self._outflow)
 
     @property
     def kbit_s(self) -> float | None:
@@ -124,7 +121,7 @@ class Link:
         """Send at QoS 1. While offline, and on losing the connection, messages are dropped."""
         with self._loop.lock:
             if self.connected and self._guard.allows(len(message.payload), time.monotonic()):
-                self._backlog.append(message)
+                self._outflow.backlog.append(message)
                 self._on_ready(0)
 
     def subscribe(self, topic: str) -> None:
@@ -203,16 +200,15 @@ class Link:
         self._wake_at(time.monotonic() + self._terms.keepalive)
 
     def on_acknowledged(self, packet_id: int) -> None:
-        size, sent = self._in_flight.pop(packet_id)
-        self._in_flight_bytes -= size
+        size, sent = self._outflow.acknowledged(packet_id)
         self._guard.acknowledged(size)
-        self._meter.note(size, sent, self._heard, self._loop.unwatched)
+        self._meter.note(size, sent, self._pulse.heard_at, self._loop.unwatched)
 
     def on_message(self, topic: str, payload: bytes) -> None:
         event = Received(self, topic, payload)
         if self.connected:
             self._loop.emit(event, len(payload))
-        elif len(self._early) < _WINDOW:  # a broker may send retained messages before SUBACK
+        elif len(self._early) < _MOST_EARLY:  # a broker may send retained messages before SUBACK
             self._early.append(event)
 
     def _dial(self, connection: Connection) -> None:
@@ -225,7 +221,8 @@ class Link:
 
     def _on_dialled(self, connection: Connection, failure: str) -> None:
         self._connection = connection
-        self._began = self._heard = time.monotonic()
+        self._began = time.monotonic()
+        self._pulse.on_heard(self._began)
         if failure or self.closed:
             self._lose(failure)
         else:
@@ -238,15 +235,11 @@ class Link:
             return
         try:
             if mask & selectors.EVENT_READ:
-                self._heard, self._pinged = time.monotonic(), math.inf
+                self._pulse.on_heard(time.monotonic())
                 self.bytes_received += connection.read()
-            while self._backlog and len(self._in_flight) < _WINDOW and self._in_flight_bytes < _WINDOW_BYTES:
-                message = self._backlog.popleft()
-                self._in_flight[connection.publish(message)] = len(message.payload), time.monotonic()
-                self._in_flight_bytes += len(message.payload)
-            if written := connection.write():
-                self.bytes_sent += written
-                self._spoke = time.monotonic()
+            self._outflow.fill_window(connection.publish)
+            if connection.write():
+                self._pulse.spoke_at = time.monotonic()
             elif mask & selectors.EVENT_READ:
                 connection.acknowledge_now()
         except Broken as error:
@@ -275,19 +268,15 @@ class Link:
             self._keep_alive(self._connection)
 
     def _keep_alive(self, connection: Connection) -> None:
-        """Any byte proves the broker alive: its answer to a ping may queue behind a slow download."""
-        now, keepalive = time.monotonic(), self._terms.keepalive
+        now, pulse = time.monotonic(), self._pulse
         if self._loop.full:
-            self._heard, self._pinged = now, math.inf
-        if now - self._pinged >= keepalive:
-            self._lose(f"timeout: it has been silent for {now - self._heard:.0f} s")
+            pulse.on_heard(now)
+        if pulse.has_stopped(now):
+            self._lose(f"timeout: it has been silent for {now - pulse.heard_at:.0f} s")
             return
-        if self._pinged == math.inf and now - min(self._heard, self._spoke) >= keepalive:
-            self._pinged = now
+        if pulse.take_ping(now):
             connection.ping()
-        self._wake_at(
-            keepalive + (min(self._heard, self._spoke) if self._pinged == math.inf else self._pinged)
-        )
+        self._wake_at(pulse.wake_at)
         self._on_ready(0)
 
     def _hang_up(self) -> None:
@@ -295,18 +284,15 @@ class Link:
             if self._watched:
                 self._loop.selector.unregister(self._connection)
             self._connection.close()
-        self._connection, self._watched, self._pinged = None, 0, math.inf
+        self._connection, self._watched, self._outflow = None, 0, Outflow()
         self.connected = self._accepted = False
         self._attempts.under_way.discard(self)
         self._early.clear()
-        self._backlog.clear()
-        self._in_flight.clear()
-        self._in_flight_bytes = 0
 
     def _lose(self, reason: str) -> None:
         now, was_connected = time.monotonic(), self.connected
         reached = self._connection is not None and self._connection.reached
-        largest = max((size for size, _ in self._in_flight.values()), default=0)
+        largest = self._outflow.largest_in_flight
         self._hang_up()
         if self.closed:
             return

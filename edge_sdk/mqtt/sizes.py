@@ -7,7 +7,6 @@ from edge_sdk.wire.topics import Publish
 PUBACK_BYTES = 4
 PING_BYTES = 2
 """Each way: the request and the response weigh the same."""
-DISCONNECT_BYTES = 2
 
 
 def _packet(body: int) -> int:

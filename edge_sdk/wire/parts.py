@@ -14,11 +14,17 @@ from edge_sdk.errors import FedrhbError, Refusal
 from edge_sdk.wire.messages import MOST_WANTED, Message, Offer, Part, Want, encode
 
 BURST_BYTES = 256 * 2**10
+_CHEAP_BYTES = 2_048
 _TRANSFERS_A_PEER = 3
 _MOST_STALLS = 6
 
 
-def _name_of(content: bytes) -> bytes:
+def is_dear(content: bytes) -> bool:
+    """Whether asking first costs far less than sending it twice."""
+    return len(content) > _CHEAP_BYTES
+
+
+def name_of(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:8]
 
 
@@ -36,15 +42,20 @@ class Parcel:
 
     @cached_property
     def name(self) -> bytes:
-        return _name_of(self.content)
+        return name_of(self.content)
 
     def opening(self, *, again: bool = False) -> list[bytes]:
         """The frames that start the transfer; `again` when the receiver may hold parts already."""
         if self.count == 1:
             return [self.content]
-        if again:
-            return [encode(Offer(self.name, self.count))]
-        return self._first_burst
+        return self.offer() if again else self._first_burst
+
+    def offer(self) -> list[bytes]:
+        return [encode(Offer(self.name, self.count))]
+
+    @property
+    def may_be_pulled(self) -> bool:
+        return self.count > 1 or is_dear(self.content)
 
     @cached_property
     def _first_burst(self) -> list[bytes]:
@@ -167,7 +178,7 @@ class Assembler:
     def _complete(self, parcel: bytes) -> bytes:
         transfer = self._transfers.pop(parcel)
         content = b"".join(transfer.parts[index] for index in range(transfer.count))
-        if _name_of(content) != parcel:
+        if name_of(content) != parcel:
             raise Refusal("parts do not fit together")
         self._finished.append(parcel)
         return content

@@ -8,7 +8,6 @@ import logging
 
 from edge_sdk.arrays import weights_to_bytes
 from edge_sdk.data.metrics import summarise
-from edge_sdk.data.source import Source
 from edge_sdk.data.statistics import Statistics, Sums, merge_sums
 from edge_sdk.policy.table import policy_named, rules_for
 from edge_sdk.wire.messages import Briefing
@@ -16,7 +15,7 @@ from edge_sdk.wire.topics import Publish
 from edge_server.course import Course
 from edge_server.folder import JobFolder
 from edge_server.history import History
-from edge_server.judge import Judge
+from edge_server.judge import Judge, Sources
 from edge_server.lineage import Lineage, versions_in
 from edge_server.merging import Merger
 from edge_server.pacing import Pacing
@@ -36,8 +35,8 @@ def requests_in(store: Store) -> Table[str, int]:
 
 
 class Aggregator:
-    def __init__(self, folder: JobFolder, store: Store, own: Source | None, test: Source | None) -> None:
-        self.bundle, self._store, self._sources = folder.bundle, store, (own, test)
+    def __init__(self, folder: JobFolder, store: Store, sources: Sources) -> None:
+        self.bundle, self._store, self._sources = folder.bundle, store, sources
         job = self.job = self.bundle.job
         self._courses, self._briefings = store.by_name("facts", Course), store.by_name("facts", Briefing)
         self._sums = store.by_name("sums", Sums)
@@ -53,7 +52,7 @@ class Aggregator:
         self.statistics: Statistics | None = None
         self._judge: Judge | None = None
         if briefing := self._briefings.get("briefing"):
-            self._adopt(briefing, Judge(self.bundle, briefing.statistics, own, test))
+            self._adopt(briefing, Judge(self.bundle, briefing.statistics, sources))
         self._pacing = Pacing(job, self.roster, course.round, course.clock, None)
         self._sweep_at = course.clock
         self._measured_version = -1
@@ -155,7 +154,7 @@ class Aggregator:
 
     def _start(self) -> None:
         statistics = merge_sums(self.bundle.schema, [sums for _, sums in self._sums.items()])
-        judge = Judge(self.bundle, statistics, *self._sources)
+        judge = Judge(self.bundle, statistics, self._sources)
         test_model = judge.test_model() if self._rules.wants_test_model else None
         briefing = Briefing(
             statistics,

@@ -109,6 +109,13 @@ class Board:
             self._last = payload
         return publishes
 
+    def erasure(self) -> list[Publish]:
+        """Whoever is watching still gets the last state, which is then not retained."""
+        self.start_over()
+        last = self.changes(leaving=True)
+        erased = [Publish(topic, b"", retain=True) for topic, _, _ in last]
+        return erased + [Publish(topic, payload) for topic, payload, _ in last]
+
 
 def model_onnx(aggregator: Aggregator) -> bytes | None:
     """None before the fleet's statistics are known."""

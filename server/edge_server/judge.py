@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,22 +19,28 @@ _LOSS_ROWS = 1_000
 _TEST_MODEL_SAMPLES = 5_000
 
 
+class Sources(NamedTuple):
+    own: Source | None
+    test: Source | None
+    stand_in: Source | None = None
+    """Takes the test set's place in the release check, so that test rows steer nothing."""
+
+
 class Judge:
-    def __init__(
-        self, bundle: Bundle, statistics: Statistics, own: Source | None, test: Source | None
-    ) -> None:
+    def __init__(self, bundle: Bundle, statistics: Statistics, sources: Sources) -> None:
+        own, test, stand_in = sources
         self._bundle, self._statistics = bundle, statistics
         self._trainer = open_trainer(bundle.model)
         self._own = whole(own, bundle.schema, statistics) if own else None
         self._test = whole(test, bundle.schema, statistics) if test else None
         self.has_test_set = self._test is not None
         self._guard_rows = None
-        if guard := self._own or self._test:
+        if guard := self._own or (whole(stand_in, bundle.schema, statistics) if stand_in else self._test):
             order = generator(bundle.job.seed, "guard").permutation(len(guard.held_out))
             self._guard_rows = guard.held_out.take(order[:_LOSS_ROWS])
 
     def loss(self, weights: Floats) -> float:
-        """On its own rows, else on the test set. With neither: 0 if the model's outputs are finite."""
+        """On the first of own rows, stand-in and test set. With none: 0 if the outputs are finite."""
         blank = np.zeros((1, *self._bundle.schema.input_shape), np.float32)
         outputs = self._trainer.infer(weights, self._guard_rows[0] if self._guard_rows else blank)
         if not (np.isfinite(weights).all() and np.isfinite(outputs).all()):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from edge_sdk.bundle import is_sampled
 from edge_sdk.job import Job
+from edge_sdk.wire.patience import patience_s
 from edge_server.roster import Member, Roster
 
 
@@ -30,6 +31,7 @@ class Pacing:
         self._just_left: set[str] = set()
         """These still count towards the quorum, so that a short outage cannot leave the job to a few."""
         self._poll_gap = max(job.fleet.retry_s, 3 * (usual_s or 0))
+        self._polls = 0
         self._just_started = usual_s is None
         self._poll_at = clock + self._poll_gap if round_ and self._in_step else math.inf
         for member in roster:
@@ -75,8 +77,9 @@ class Pacing:
         """A lost broadcast or notice leaves both sides waiting, until the aggregator asks."""
         if clock < self._poll_at:
             return []
-        self._poll_gap = min(2 * self._poll_gap, max(self._fleet.heartbeat_s, self._poll_gap))
-        self._poll_at = clock + self._poll_gap
+        self._polls += 1
+        longest_s = max(self._fleet.heartbeat_s, self._poll_gap)
+        self._poll_at = clock + patience_s(self._poll_gap, self._polls + 1, longest_s)
         return sorted(self.awaited)
 
     def may_close(self, clock: float, has_updates: bool) -> bool:

@@ -77,12 +77,9 @@ class Post:
 
     def send(self, member: Member, message: Message | Parcel) -> None:
         parcel = message if isinstance(message, Parcel) else self.parcel(message)
-        again = False
-        if parcel.count > 1:
-            peer = self._peer(member)
-            again, peer.pushed = parcel.name in peer.pushed, [*peer.pushed[-3:], parcel.name]
-            self._keep(parcel)
-        self._deliver(member, parcel.opening(again=again), setup=parcel.setup)
+        self._keep(parcel)
+        again = self._note_push(member, parcel)
+        self._deliver(member, parcel.offer() if again else parcel.opening(), setup=parcel.setup)
 
     def broadcast(self, parcel: Parcel, *, signed: bool = False) -> None:
         """`signed` also reaches devices that are not known to be online, unless a budget forbids it."""
@@ -94,6 +91,8 @@ class Post:
             size = len(parcel.content) + parcel.count * self._letter_framing
             self._course.broadcasts.spend(size, math.inf, self._course.clock)
             listeners = [member for member in listeners if signed or not member.catching_up]
+        for member in listeners if parcel.may_be_pulled else ():
+            self._note_push(member, parcel)
         few = len(listeners) <= _LETTERS_UP_TO_DEVICES and len(parcel.content) <= _LETTERS_UP_TO_BYTES
         if self.metered or (few and not signed):
             for member in listeners:
@@ -187,8 +186,16 @@ class Post:
             self.send(member, result)
         return messages.from_device(result) if isinstance(result, bytes) else None
 
+    def _note_push(self, member: Member, parcel: Parcel) -> bool:
+        """Whether the device may have it already: its hello may have crossed the parcel on the way."""
+        if not parcel.may_be_pulled:
+            return False
+        peer = self._peer(member)
+        again, peer.pushed = parcel.name in peer.pushed, [*peer.pushed[-3:], parcel.name]
+        return again
+
     def _keep(self, parcel: Parcel) -> None:
-        if parcel.count == 1:
+        if not parcel.may_be_pulled:
             return
         if parcel.name in self._parcels:
             self._parcels.move_to_end(parcel.name)

@@ -16,6 +16,7 @@ from edge_sdk.wire.topics import Publish
 from edge_server.aggregator import Aggregator
 from edge_server.board import Board, model_onnx, run_result
 from edge_server.folder import MODEL, RESULT, JobFolder
+from edge_server.judge import Sources
 from edge_server.status import RunResult
 from edge_server.store import Store
 
@@ -23,6 +24,7 @@ log = logging.getLogger("fedrhb.server")
 
 _BOARD_EVERY_S = 0.5
 _TELL_WAIT_AFTER_S = 3.0
+_SEND_FIRST_S = 1.0
 _BACKLOG, _BACKLOG_PAUSE_S = 256, 0.005
 
 
@@ -60,20 +62,31 @@ class Service:
                 elif isinstance(event, Connected):
                     aggregator.on_connected()
                     self._board.start_over()
-            self._publish(self._drain())  # acknowledgements need not wait for a merge
+            self._send(now)
             if self.connected or aggregator.finished:  # no round closes on devices that it cannot hear
                 aggregator.work(now)
-            publishes = self._drain()
+            self._send(now)
             if time.monotonic() >= self._board_at:
-                publishes += self._board.changes()
+                self._publish(self._board.changes())
                 self._board_at = time.monotonic() + _BOARD_EVERY_S
-            self._publish(publishes)
-            if publishes and aggregator.wake_at <= now:
-                self._link.flush(1.0)  # the devices should be training while it evaluates
             watch()
         aggregator.stop()
         self._publish(aggregator.drain() + self._board.changes(leaving=True))
         self._link.flush(5.0)
+
+    def erase_status(self) -> None:
+        """Leaves nothing retained, not even the will."""
+        self._publish(self._board.erasure())
+        self._link.close(5.0)
+
+    def _send(self, now: float) -> None:
+        """Nothing leaves during a merge or a test of the model, so acknowledgements and news go first."""
+        aggregator, deadline = self._aggregator, time.monotonic() + _SEND_FIRST_S
+        self._publish(self._drain())
+        while self._link.unacknowledged and aggregator.wake_at <= now:
+            if not self._link.flush(deadline - time.monotonic()):
+                return
+            self._publish(self._drain())
 
     def _drain(self) -> list[Publish]:
         """Only as fast as the broker takes them, so that memory does not grow as devices times model."""
@@ -129,7 +142,7 @@ class _Clerk:
 
 
 def aggregator_for(folder: JobFolder, store: Store) -> Aggregator:
-    return Aggregator(folder, store, *server_sources(folder.job, folder.bundle.schema))
+    return Aggregator(folder, store, Sources(*server_sources(folder.job, folder.bundle.schema)))
 
 
 def serve(path: Path, broker: Broker) -> RunResult:

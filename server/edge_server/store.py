@@ -95,7 +95,7 @@ def create_store(path: Path) -> None:
 
 @contextmanager
 def open_store(path: Path, *, durable: bool = True) -> Iterator[Store]:
-    """Without `durable`, for a store that dies with its process, commits do not wait for the disk."""
+    """Without `durable`, it works on a nameless copy that dies with the process."""
     address = f"{path.absolute().as_uri()}?mode=rw"
     with _explained(path), closing(sqlite3.connect(address, timeout=120, uri=True)) as database:
         (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -104,11 +104,15 @@ def open_store(path: Path, *, durable: bool = True) -> Iterator[Store]:
         stored.check_format(version, path)
         database.execute(f"PRAGMA journal_size_limit = {4 * 2**20}")
         database.execute("PRAGMA secure_delete = OFF")
+        database.execute("PRAGMA synchronous = FULL")
         if durable:
-            database.execute("PRAGMA synchronous = FULL")
-        else:
-            database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
-        yield Store(database, path, durable)
+            yield Store(database, path, durable)
+            return
+        with closing(sqlite3.connect("")) as copy:
+            database.backup(copy)
+            database.close()
+            copy.executescript("PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF")
+            yield Store(copy, path, durable)
 
 
 @contextmanager

@@ -19,6 +19,10 @@ _tracing = threading.Lock()  # torch traces through global state
 
 
 def build(job: Job, schema: Schema, path: Path) -> JobFolder:
+    return JobFolder.write(path, job, bundle_for(job, schema))
+
+
+def bundle_for(job: Job, schema: Schema) -> Bundle:
     check_policy(job.policy)
     with _tracing:
         model = compile_model(job.model, job.train, schema.task, schema.input_shape, schema.outputs, job.seed)
@@ -30,4 +34,4 @@ def build(job: Job, schema: Schema, path: Path) -> JobFolder:
         fleet=replace(job.fleet, heartbeat_s=affordable_heartbeat_s(job)),
         simulation=SimulationSpec(),
     )
-    return JobFolder.write(path, job, Bundle(for_devices, schema, model))
+    return Bundle(for_devices, schema, model)

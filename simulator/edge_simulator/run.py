@@ -18,10 +18,12 @@ from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.table import check_policy
 from edge_server.aggregator import Aggregator
 from edge_server.board import job_status, run_result
+from edge_server.folder import JobFolder
+from edge_server.judge import Sources
 from edge_server.service import write_model, write_result
 from edge_server.status import JobStatus, RunResult
 from edge_simulator.broker import embedded_broker
-from edge_simulator.building import build
+from edge_simulator.building import bundle_for
 from edge_simulator.cast import Script, cast
 from edge_simulator.crews import Crew, LocalCrew, worker_process
 from edge_simulator.data.fleet import load_fleet
@@ -48,25 +50,29 @@ def simulate(
     check_policy(job.policy)
     transport = chosen_transport(transport, broker, ray)
     _check_means(transport, broker, workers, ray)
-    job_name, job = job.name, _for_simulation(job, shares_broker=broker is not None)
+    shares_broker = broker is not None
+    job_name, job = job.name, _for_simulation(job, shares_broker=shares_broker)
     with ExitStack() as stack:
         if transport == "mqtt" and broker is None:
             broker = stack.enter_context(embedded_broker())
         # Workers load while the model compiles, and end before their broker does.
         crews = _crews(stack, transport, workers, job.simulation.devices, ray)
         data = load_fleet(job)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedrhb-")))
-        folder = build(job, data.schema, scratch)
+        bundle = bundle_for(job, data.schema)
         if (job.fleet.min_devices or 0) > len(data.shards):
             raise FedrhbError(f"fleet.min_devices is {job.fleet.min_devices}, of {len(data.shards)} devices")
         if out:
             make_folder(out)
-        roles = cast(job, folder.enroll(data.shards), data.shards, folder.bundle.model.parameters)
+        # The folder goes at once, so that not even a killed simulation leaves one.
+        with tempfile.TemporaryDirectory(prefix="fedrhb-") as scratch:
+            folder = JobFolder.write(Path(scratch), job, bundle)
+            roles = cast(job, folder.enroll(data.shards), data.shards, bundle.model.parameters)
+            sources = Sources(data.own, data.test, data.pooled if data.test and not data.own else None)
+            aggregator = Aggregator(folder, stack.enter_context(folder.store(durable=False)), sources)
         troupe = [(crew, Script(job, roles[i :: len(crews)])) for i, crew in enumerate(crews[: len(roles)])]
-        aggregator = Aggregator(folder, stack.enter_context(folder.store(durable=False)), data.own, data.test)
         watch = _watcher(aggregator, progress)
         if broker:
-            run_on_broker(aggregator, troupe, broker, watch)
+            run_on_broker(aggregator, troupe, broker, watch, shared=shares_broker)
         else:
             run_direct(aggregator, troupe, watch)
         result = run_result(aggregator, time.monotonic() - began)

@@ -18,7 +18,10 @@ Troupe = Sequence[tuple[Crew, Script]]
 _WAVE_BYTES = 2**25
 
 
-def run_on_broker(aggregator: Aggregator, troupe: Troupe, broker: Broker, watch: Callable[[], None]) -> None:
+def run_on_broker(
+    aggregator: Aggregator, troupe: Troupe, broker: Broker, watch: Callable[[], None], *, shared: bool
+) -> None:
+    """A `shared` broker outlasts the simulation."""
     listeners = ThreadPoolExecutor(len(troupe))
     endings: list[Future[Echo | None]] = []
 
@@ -37,7 +40,11 @@ def run_on_broker(aggregator: Aggregator, troupe: Troupe, broker: Broker, watch:
     try:
         with Hub() as hub:
             service = Service(aggregator, hub, broker)
-            service.run(tend)
+            try:
+                service.run(tend)
+            finally:
+                if shared:
+                    service.erase_status()
     finally:
         listeners.shutdown(wait=False)
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from edge_sdk.mqtt import restraint
+from edge_sdk.mqtt import restraint, sizes
 from edge_sdk.mqtt.hub import Connected, Disconnected, Received
 from edge_sdk.wire.topics import Publish
 from rig.listening import collect, connect, linger
@@ -92,12 +92,13 @@ def test_one_message_slower_than_the_keepalive_still_arrives(hub, mosquitto, sta
     assert collect(hub, Received) == [Received(slow, "t", bytes(32_768))]
 
 
-def test_the_link_stays_up_while_the_caller_computes(hub, start_mosquitto):
-    link = connect(hub, start_mosquitto().broker, "a", "t", keepalive=1)
+def test_the_link_stays_up_while_the_caller_computes(hub, mosquitto, start_proxy):
+    proxy = start_proxy(mosquitto.port)
+    link = connect(hub, proxy.broker, "a", "t", keepalive=1)
+    sent = proxy.bytes_up + sizes.publish_bytes("t", 4)
     link.publish(Publish("t", b"kept"))
-    sent = link.bytes_sent
     time.sleep(4)
-    assert link.bytes_sent >= sent + 4 + 2 * 2
+    assert proxy.bytes_up >= sent + sizes.PUBACK_BYTES + 2 * sizes.PING_BYTES
     assert hub.poll(0) == [Received(link, "t", b"kept")]
 
 

@@ -16,6 +16,7 @@ from edge_sdk.device.workshop import Workshop
 from edge_sdk.job_file import load_job
 from edge_server.aggregator import Aggregator
 from edge_server.board import run_result
+from edge_server.judge import Sources
 from edge_simulator.building import build
 from rig.fleet import blobs
 
@@ -49,13 +50,15 @@ class Bench(ExitStack):
         self.stop_aggregator()
         test = array_source(**blobs(200, 99)) if self._test_set else None
         own = array_source(**blobs(self._own_rows, 98)) if self._own_rows else None
-        self.aggregator = Aggregator(self.home, self._server.enter_context(self.home.store()), own, test)
+        self.aggregator = Aggregator(
+            self.home, self._server.enter_context(self.home.store()), Sources(own, test)
+        )
         self._started_at = self.now
         self.aggregator.on_connected()
 
-    def start_device(self, name):
+    def start_device(self, name, rows=None):
         (self.folder / name).mkdir(exist_ok=True)
-        learner = Learner(name, array_source(**blobs(self._rows, int(name[1:]))), simulated=True)
+        learner = Learner(name, array_source(**blobs(rows or self._rows, int(name[1:]))), simulated=True)
         core = DeviceCore(self.identities[name], learner, self._workshop, read_holdings(self.folder / name))
         core.channel.new_will()
         core.on_connected()
@@ -102,11 +105,11 @@ class Bench(ExitStack):
 
     def finish(self):
         self.run_until(
-            lambda: self.aggregator.finished and all(core.finished for core in self.devices.values())
+            lambda: self.aggregator.finished and all(core.replica.finished for core in self.devices.values())
         )
         self.run_until(lambda: self.aggregator.done)
         result = run_result(self.aggregator, 0)
-        assert {digest(core.model).hex() for core in self.devices.values()} == {result.model_sha256}
+        assert {digest(core.replica.model).hex() for core in self.devices.values()} == {result.model_sha256}
         return result
 
     def _publish(self, messages):

@@ -18,7 +18,7 @@ def test_it_merges_as_updates_come_and_a_sleeper_catches_up(make_bench, policy):
     bench.stop_device("d2")
     bench.run_to_round(15)
     sleeper, uploads = bench.start_device("d2"), bench.aggregator.roster.members["d2"].uploads
-    bench.run_until(lambda: digest(sleeper.model) == digest(bench.aggregator.lineage.model))
+    bench.run_until(lambda: digest(sleeper.replica.model) == digest(bench.aggregator.lineage.model))
     bench.run_until(lambda: bench.aggregator.roster.members["d2"].uploads > uploads)
     assert bench.aggregator.history.metrics["accuracy"] > 0.95
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from edge_sdk.arrays import digest
 from edge_sdk.errors import FedrhbError
+from edge_sdk.policy.rules import PolicyRules
 from edge_server.aggregator import ROLLBACK, requests_in
 from edge_server.merging import WITHHELD
 from edge_server.rollback import kept_versions, roll_back
@@ -78,7 +79,7 @@ def test_a_device_whose_model_went_wrong_gets_a_snapshot(make_bench):
     bench = make_bench(rounds=8)
     bench.run_to_round(3)
     core = bench.devices["d1"]
-    core.model = core.model + np.float32(1)
+    core.replica.model = core.replica.model + np.float32(1)
     bench.finish()
     assert core.refusals == 1
 
@@ -208,7 +209,7 @@ def test_rollback_reaches_running_and_sleeping_devices(make_bench, policy):
         requests_in(store)[ROLLBACK] = version
         store.commit()
     bench.run_until(lambda: bench.devices["d0"].progress.rolled_back_at)
-    assert digest(bench.devices["d0"].model) == wanted
+    assert digest(bench.devices["d0"].replica.model) == wanted
     bench.start_device("d2")
     bench.finish()
     assert bench.devices["d2"].progress.rolled_back_at == bench.devices["d0"].progress.rolled_back_at
@@ -219,3 +220,25 @@ def test_rollback_names_the_versions_it_has(make_bench):
     bench.finish()
     with pytest.raises(FedrhbError, match=r"choose from 0, 1, 2, 3, 4$"):
         roll_back(bench.home.path, 9)
+
+
+@pytest.mark.parametrize(("rows", "changed"), [(128, False), (129, True)])
+def test_a_restarted_device_knows_whether_its_rows_changed(make_bench, monkeypatch, rows, changed):
+    bench, turns, take_turn = make_bench(1), [], PolicyRules.take_turn
+    monkeypatch.setattr(
+        PolicyRules,
+        "take_turn",
+        lambda rules, turn, *rest: turns.append(turn) or take_turn(rules, turn, *rest),
+    )
+    bench.run_until(lambda: len(turns) == 2)
+    bench.start_device("d0", rows)
+    bench.finish()
+    assert [turn.data_changed for turn in turns] == [True, False, changed, False]
+
+
+def test_a_few_losses_in_a_row_are_retried_promptly_and_a_long_silence_ever_more_rarely(make_bench):
+    bench = make_bench(1)
+    bench.wire = lambda message: []
+    bench.run_until(lambda: bench.now > 700)
+    hellos = [when for when, message in bench.log if "/u/" in message.topic]
+    assert np.diff(hellos).round().tolist() == [5, 5, 5, 5, 10, 20, 40, 80, 160, 320]

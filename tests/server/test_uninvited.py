@@ -108,10 +108,10 @@ def test_a_bundle_that_the_aggregator_did_not_sign_is_never_opened(make_bench):
     topic = bench.aggregator.post.topics.down("d0")
     forged = sign_bundle(Keys(os.urandom(32)).signer, content)
     core.receive(topic, seal(core.identity.device_key, topic, messages.encode(forged)), 0)
-    assert (core.kit, core.refusals) == (None, 1)
+    assert (core.replica.kit, core.refusals) == (None, 1)
     genuine = sign_bundle(bench.home.keys.signer, content)
     core.receive(topic, seal(core.identity.device_key, topic, messages.encode(genuine)), 0)
-    assert core.kit is not None
+    assert core.replica.kit is not None
 
 
 def test_no_weights_or_keys_can_be_read_off_the_wire(make_bench):

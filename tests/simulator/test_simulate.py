@@ -1,10 +1,14 @@
 import json
+import signal
 
 import numpy as np
 import pytest
 
 import fedrhb
+from edge_sdk.mqtt.hub import Received
+from edge_sdk.wire.topics import Publish
 from rig.fleet import blobs
+from rig.listening import collect, connect
 from rig.process import run_fedrhb
 
 SMALL = {"model": "mlp", "devices": 5, "rounds": 6}
@@ -88,3 +92,40 @@ def test_divergence_is_an_error_not_a_result():
     x = np.random.default_rng(0).normal(size=(400, 4)).astype(np.float32)
     with pytest.raises(fedrhb.FedrhbError, match="lower the learning rate"):
         fedrhb.simulate(data=(x, x[:, 0]), lr=1e12, settings={"train.optimizer": "sgd"}, **SMALL, **DIRECT)
+
+
+def test_what_is_kept_in_memory_does_not_change_the_model(monkeypatch):
+    options = {"policy": "fedavg", **SMALL, **DIRECT}
+    roomy = fedrhb.simulate(**options)
+    monkeypatch.setattr("edge_server.pending._MEMORY_BYTES", 10 * roomy.parameters)
+    monkeypatch.setattr("edge_simulator.cast._ENCODED_BYTES", 0)
+    assert fedrhb.simulate(**options).model_sha256 == roomy.model_sha256
+
+
+def test_the_test_set_steers_nothing():
+    train, test = blobs(1000, 0), blobs(200, 1)
+    options = {"data": (train["x"], train["y"]), "settings": {"simulation.server_rows": 0}, **SMALL, **DIRECT}
+    right, wrong = (fedrhb.simulate(test=(test["x"], np.roll(test["y"], by)), **options) for by in (0, 1))
+    assert wrong.metrics["accuracy"] < 0.1
+    assert wrong.model_sha256 == right.model_sha256
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+def test_a_simulation_leaves_nothing_behind(start_fedrhb, mosquitto, hub, tmp_path, ending):
+    connect(hub, mosquitto.broker, "watcher", "fedrhb/+/devices/#")
+    flags = ["--model", "mlp", "--devices", 5, "--workers", 1, "--rounds", 10**6 if ending else 2, "--json"]
+    (scratch := tmp_path / "scratch").mkdir()
+    process = start_fedrhb(
+        "simulate", *flags, "--broker", mosquitto.url, cwd=tmp_path, env={"TMPDIR": scratch}
+    )
+    collect(hub, Received, timeout=60)
+    if ending:
+        process.popen.send_signal(ending)
+    process.wait()
+    assert not list(scratch.glob("fedrhb-*"))
+    if ending != signal.SIGKILL:
+        late = connect(hub, mosquitto.broker, "late", "#")
+        late.publish(Publish("end", b""))
+        while not (heard := [each.topic for each in collect(hub, Received) if each.link is late]):
+            pass
+        assert heard == ["end"]

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import FedrhbError
+from fedrhb.extras import naming_the_extra
 
 if TYPE_CHECKING:
     from edge_sdk.device.runtime import Device
@@ -24,4 +25,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fedrhb' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    with naming_the_extra(name):
+        return getattr(importlib.import_module(_HOMES[name]), name)

@@ -17,11 +17,13 @@ from edge_sdk.mqtt.address import parse_broker
 from edge_server.status import RunResult
 from edge_simulator import comparison, run
 from edge_simulator.reports.comparison import write_comparison
+from fedrhb.extras import naming_the_extra
 from fedrhb.terminal import progress_bar
 
 File = str | os.PathLike[str]
 
 
+@naming_the_extra("simulate")
 def simulate(job: Job | File | None = None, *, out: File | None = None, **options: Any) -> RunResult:
     """Takes the command's flags as keywords, and `settings` for its --set.
 
@@ -31,6 +33,7 @@ def simulate(job: Job | File | None = None, *, out: File | None = None, **option
         return run.simulate(complete, out=Path(out) if out else None, progress=progress, **means)
 
 
+@naming_the_extra("compare")
 def compare(
     job: Job | File | None = None,
     *,

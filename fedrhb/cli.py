@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from edge_sdk.errors import FedrhbError
 from edge_sdk.text import printable
+from fedrhb.extras import naming_the_extra
 
 COMMANDS = {
     "simulate": "run aggregator, broker and virtual devices in one go",
@@ -30,12 +31,6 @@ COMMANDS = {
     "doctor": "check install, broker, credentials and data",
     "mosquitto-config": "write a Mosquitto configuration with ACLs for each device",
 }
-_EXTRAS = {
-    "server": ("onnx", "rich", "prometheus_client", "dp_accounting", "jinja2", "pygal", "tomlkit"),
-    "laptop": ("torch", "iotcore", "safetensors"),
-    "ray": ("ray",),
-}
-_LAPTOP_COMMANDS = ("simulate", "compare", "paper", "build")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,15 +65,6 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _missing_extra(error: ModuleNotFoundError, command: str) -> str:
-    package = (error.name or "").partition(".")[0]
-    extra = next((extra for extra, packages in _EXTRAS.items() if package in packages), None)
-    if extra is None:
-        return f"{error}: install it, or run `fedrhb doctor`"
-    extra = "laptop" if extra == "server" and command in _LAPTOP_COMMANDS else extra
-    return f'`{command}` needs {package}: in the fedrhb checkout, run pip install ".[{extra}]"'
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and a gateway has other work
@@ -86,13 +72,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(_Formatter("%(asctime)s %(message)s" if words[0] in ("server", "device") else None))
     logging.basicConfig(handlers=[handler])
     try:
-        arguments = _parser(words[0]).parse_args(words)
-        arguments.run(arguments)
+        with naming_the_extra(words[0]):
+            arguments = _parser(words[0]).parse_args(words)
+            arguments.run(arguments)
         sys.stdout.flush()
     except FedrhbError as error:
         cause = str(error)
-    except ModuleNotFoundError as error:
-        cause = _missing_extra(error, words[0])
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

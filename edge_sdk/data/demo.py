@@ -35,7 +35,11 @@ _RAISED = np.array(
 
 
 def fleet_rows(machines: int) -> Rows:
-    """Each machine has run at its own speed and has met only two of the four faults."""
+    """Each machine has run at its own speed and has met only two of the four faults.
+
+    Fewer devices than faults share four machines, so that their fleet has met every fault.
+    """
+    machines = max(machines, len(FAULTS) - 1)
     count = min(600, max(20, 120_000 // machines))
     parts = []
     for machine in range(machines):

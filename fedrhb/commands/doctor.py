@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not 0 < arguments.wait <= 3600:
         raise FedrhbError("--wait must be above 0 and at most 3600")
     if failed := list(_failures(arguments)):
-        raise FedrhbError(f"fix the {' and '.join(dict.fromkeys(failed))}, as above")
+        raise FedrhbError(f"failed the check of {' and '.join(dict.fromkeys(failed))}: see above")
 
 
 def _passes(subject: str, findings: Iterable[str]) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
+from edge_sdk.job_file import load_job
 from edge_sdk.mqtt.address import Broker
 from edge_sdk.policy.spec import PolicySpec
 from edge_sdk.policy.table import check_policy, policy_named
@@ -124,6 +125,7 @@ def with_seeds(job: Job, count: int) -> list[Job]:
 def policy_from(label: str, base: PolicySpec) -> PolicySpec:
     """Checked in full now, so that a slip in the last policy does not waste the runs before it."""
     name, *settings = re.split(r"@(?=\w+=)", label)
+    name = load_job(policy=name).policy.name  # a file's path in full, as a Ray node needs it
     changes = {key: value for key, _, value in (setting.partition("=") for setting in settings)}
     try:
         spec = msgspec.convert(msgspec.to_builtins(base) | changes | {"name": name}, PolicySpec, strict=False)

@@ -89,3 +89,10 @@ def test_on_the_demo_pooling_beats_each_device_alone():
     local, pooled = reference(job, "local"), reference(job, "pooled")
     assert local["accuracy"] < 0.6 and pooled["accuracy"] > 0.85
     assert local["rows"] == 12 * pooled["rows"]
+
+
+@pytest.mark.parametrize("devices", [1, 2, 3, 5])
+def test_a_demo_fleet_of_any_size_has_met_every_fault(devices):
+    fleet = load_fleet(job_of(settings={"simulation.devices": devices}))
+    met = np.concatenate([shard.rows().targets for shard in fleet.shards.values()])
+    assert len(fleet.shards) == devices and set(met.tolist()) == set(range(len(fleet.schema.classes)))

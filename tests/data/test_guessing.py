@@ -90,6 +90,11 @@ def test_a_column_that_few_files_have_is_left_out_and_one_that_few_lack_is_named
         read(tmp_path, findings.schema)
 
 
+def test_a_class_goes_by_its_commonest_spelling(tmp_path, rng):
+    path = table(tmp_path, a=rng.normal(size=41), state=["WORN.", *["ok", "worn"] * 20])
+    assert schema_of(paths=path).classes == ("ok", "worn")
+
+
 def test_one_hot_targets_and_a_class_that_comes_late(tmp_path, rng):
     classes = np.repeat([0, 1, 2], [30_000, 30_000, 1])
     assert schema_of(paths=table(tmp_path, a=rng.normal(size=60_001), y=classes)).classes == ("0", "1", "2")

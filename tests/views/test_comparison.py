@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import fedrhb
 from edge_sdk.errors import FedrhbError
 from edge_sdk.job import Job
 from edge_sdk.policy.spec import PolicySpec
@@ -72,6 +73,19 @@ def test_the_report_draws_every_policy_and_keeps_labels_as_text(tmp_path, page):
 def test_a_policy_may_carry_settings():
     spec = policy_from("stc@keep=0.01@defend=false", PolicySpec(thrift=0.9))
     assert spec == PolicySpec(name="stc", keep=0.01, defend=False, thrift=0.9)
+
+
+def test_a_policy_file_means_the_same_in_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("from edge_sdk.policy.table import POLICIES\nMINE = POLICIES['stc']")
+    monkeypatch.chdir(tmp_path)
+    assert policy_from("mine.py:MINE@keep=0.1", PolicySpec()).name == f"{tmp_path / 'mine.py'}:MINE"
+
+
+def test_the_api_refuses_a_bad_folder_before_the_first_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge_simulator.comparison.simulate", pytest.fail)
+    (tmp_path / "taken").touch()
+    with pytest.raises(FedrhbError, match="cannot make the folder"):
+        fedrhb.compare(policies="fedavg", out=tmp_path / "taken")
 
 
 @pytest.mark.parametrize(

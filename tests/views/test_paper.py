@@ -38,7 +38,7 @@ def test_a_claim_is_mixed_when_seeds_disagree():
 
 
 def write_digits(folder, seed):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for part, count in [("train", 120), ("t10k", 40)]:
         labels = (np.arange(count) % 10).astype(np.uint8)
         images = np.random.default_rng([seed, count]).integers(0, 100, (count, 28, 28), np.uint8)
@@ -53,7 +53,7 @@ def write_digits(folder, seed):
 
 def test_the_command_draws_the_figure_and_resumes(tmp_path):
     data, out = tmp_path / "digits", tmp_path / "out"
-    write_digits(data, 0)
+    write_digits(data / "raw", 0)
     flags = ["--data", data, "--out", out, "--seeds", 1, "--rounds", 2, "--devices", 3, "--workers", 1]
     printed = json.loads(run_fedrhb("paper", *flags, "--json").stdout)
     cnn = printed["models"]["cnn"]["comparison"]["policies"]
@@ -72,7 +72,7 @@ def test_the_command_draws_the_figure_and_resumes(tmp_path):
     next(out.glob("runs/logistic-decay-*")).write_text('{"version": 1, "jo')
     assert made() == 1
     assert made(seeds=2) == made(rounds=3) == 5
-    write_digits(data, 1)
+    write_digits(data / "raw", 1)
     assert made() == 5
 
 

@@ -23,6 +23,11 @@ def test_the_summary_gives_the_saving_with_and_without_set_up():
     assert "synthetic" not in text and "(synthetic data)" in summary(result(synthetic=True))
 
 
+def test_the_summary_of_a_run_that_hardly_began():
+    assert "1 device, 1 round, " in summary(result(1, 1))
+    assert "saving" not in summary(result(2, 0))
+
+
 def test_the_report_shows_the_run_and_markup_stays_text(tmp_path, page):
     run = result(synthetic=True, policy=MARKUP, refusals={MARKUP + ESCAPES: 3})
     run.metrics["classes"] = [MARKUP, "worn"]

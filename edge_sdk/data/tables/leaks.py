@@ -59,9 +59,7 @@ def _unproven_flags(
         if are_flags and (proven := next((one.name for one in run if one.name in leaks), None)):
             for one in run:
                 if one.name not in leaks and rare[one.numbers == 1].all():
-                    remark = (
-                        f"column {quote(one.name)} seems to be a flag like {quote(proven)}"
-                    )
+                    remark = f"column {quote(one.name)} seems to be a flag like {quote(proven)}"
                     unproven[one.name] = Giveaway(remark, True)
     return unproven
 

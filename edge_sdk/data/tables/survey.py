@@ -1,5 +1,6 @@
 """A first look at tables whose columns are not yet known."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,8 +45,9 @@ class Column:
 
     @cached_property
     def labels(self) -> list[str]:
-        """One spelling for each value."""
-        spellings = {label_key(cell): tidy(cell) for cell in reversed(self.distinct)}
+        """The commonest spelling of each value, and of equals the first."""
+        rarest_first = sorted([*self.distinct][::-1], key=Counter(self.sample).__getitem__)
+        spellings = {label_key(cell): tidy(cell) for cell in rarest_first}
         return [spelling for key, spelling in spellings.items() if key not in self.absent]
 
     @cached_property

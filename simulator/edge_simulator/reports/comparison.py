@@ -22,6 +22,7 @@ from edge_simulator.comparison import Comparison, Spread
 from edge_simulator.reports import curves
 from edge_simulator.reports.output import write_page
 from edge_simulator.reports.run import upload_grid
+from edge_simulator.reports.summary import extent
 from edge_simulator.run import REPORT
 
 _CLOCKS = {
@@ -106,6 +107,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
         "comparison.html",
         comparison=comparison,
         run=next(iter(comparison.policies.values())).runs[0],
+        extent=extent,
         table=table(comparison),
         notes=notes(comparison),
         clock=clock,

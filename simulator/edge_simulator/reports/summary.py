@@ -14,11 +14,13 @@ def savings(result: RunResult) -> tuple[str, str]:
     )
 
 
+def extent(result: RunResult) -> str:
+    counts = {"device": result.devices, "round": result.rounds, "parameter": result.parameters}
+    return ", ".join(words.counted(count, noun) for noun, count in counts.items())
+
+
 def description(result: RunResult) -> str:
-    return (
-        f"{printable(result.policy)}, {result.devices:,} devices, {result.rounds:,} rounds, "
-        f"{result.parameters:,} parameters, seed {result.seed}"
-    )
+    return f"{printable(result.policy)}, {extent(result)}, seed {result.seed}"
 
 
 def summary(result: RunResult) -> str:
@@ -32,7 +34,9 @@ def summary(result: RunResult) -> str:
         f"{words.size(result.bytes_up)} up, {words.size(result.bytes_down)} down, "
         f"{words.size(result.bytes_setup)} of set-up"
     )
-    lines["saving"] = f"{saving} against FedAvg's {words.size(result.bytes_fedavg)}; {with_setup} with set-up"
+    if result.rounds:
+        fedavg = words.size(result.bytes_fedavg)
+        lines["saving"] = f"{saving} against FedAvg's {fedavg}; {with_setup} with set-up"
     if result.epsilon is not None:
         lines["privacy"] = f"epsilon {words.number(result.epsilon)}"
     if result.refusals:

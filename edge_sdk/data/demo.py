@@ -35,11 +35,9 @@ _RAISED = np.array(
 
 
 def fleet_rows(machines: int) -> Rows:
-    """Each machine has run at its own speed and has met only two of the four faults.
-
-    Fewer devices than faults share four machines, so that their fleet has met every fault.
-    """
-    machines = max(machines, len(FAULTS) - 1)
+    """Each machine has run at its own speed and has met only two of the four faults."""
+    if machines < 3:  # too few to meet every fault between them
+        return join([mixed_rows(f"machine{number + 1}", 600) for number in range(machines)])
     count = min(600, max(20, 120_000 // machines))
     parts = []
     for machine in range(machines):
@@ -51,7 +49,7 @@ def fleet_rows(machines: int) -> Rows:
 
 
 def mixed_rows(purpose: str, count: int) -> Rows:
-    """Rows from machines outside the fleet, with every fault."""
+    """Rows from many machines, with every fault."""
     rng = generator(0, "demo", purpose)
     return _spectra(rng, rng.integers(len(FAULTS), size=count), rng.uniform(7, 10, (count, 1)), purpose)
 

@@ -95,4 +95,5 @@ def test_on_the_demo_pooling_beats_each_device_alone():
 def test_a_demo_fleet_of_any_size_has_met_every_fault(devices):
     fleet = load_fleet(job_of(settings={"simulation.devices": devices}))
     met = np.concatenate([shard.rows().targets for shard in fleet.shards.values()])
-    assert len(fleet.shards) == devices and set(met.tolist()) == set(range(len(fleet.schema.classes)))
+    assert set(met.tolist()) == set(range(len(fleet.schema.classes)))
+    assert [len(shard.rows().origins) for shard in fleet.shards.values()] == [1] * devices

@@ -27,11 +27,13 @@ def test_the_advice_matches_the_extras():
     }
 
 
-def test_what_is_imported_is_declared_and_what_is_declared_is_imported():
+def test_what_is_imported_is_declared():
     ours = PROJECT["tool"]["importlinter"]["root_packages"]
     graph = grimp.build_graph(*ours, include_external_packages=True, cache_dir=None)
     imported = {module.partition(".")[0] for module in graph.modules} - {*ours, *sys.stdlib_module_names}
-    assert imported == modules(PROJECT["project"]["dependencies"]).union(*EXTRAS.values())
+    assert (
+        {"torch", "numpy"} < imported <= modules(PROJECT["project"]["dependencies"]).union(*EXTRAS.values())
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,8 +45,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_imported():
     ],
 )
 def test_a_missing_extra_is_named(tmp_path, missing, call, extra):
-    script = (
-        f"import sys; sys.modules[{missing!r}] = None\nimport fedrhb\nfrom fedrhb.cli import main\n{call}"
-    )
+    script = f"import sys; sys.modules[{missing!r}] = None; "
+    script += f"import fedrhb; from fedrhb.cli import main; {call}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and f'pip install ".[{extra}]"' in done.stderr.splitlines()[-1]

@@ -46,8 +46,8 @@ class Column:
     @cached_property
     def labels(self) -> list[str]:
         """The commonest spelling of each value, and of equals the first."""
-        rarest_first = sorted([*self.distinct][::-1], key=Counter(self.sample).__getitem__)
-        spellings = {label_key(cell): tidy(cell) for cell in rarest_first}
+        ranked = sorted(self.distinct, key=Counter(self.sample).__getitem__, reverse=True)
+        spellings = {label_key(cell): tidy(cell) for cell in reversed(ranked)}
         return [spelling for key, spelling in spellings.items() if key not in self.absent]
 
     @cached_property

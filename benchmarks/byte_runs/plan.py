@@ -33,7 +33,7 @@ def _sweep(name: str, key: str, values: Iterable[float], **options: Any) -> dict
 CURVES = {
     "rhb+": {"": PLUS, **_sweep("rhb+", "thrift", (1, 0.75, 0.25))},
     "stc": _sweep("stc", "keep", (0.015, 0.025, 0.04, 0.08), server_lr=STEP),
-    "nncodec": {f" qp -{fineness}": _nncodec(fineness, server_lr=STEP) for fineness in (10, 14, 18)},
+    "nncodec": {f" qp -{fineness}": _nncodec(fineness, server_lr=STEP) for fineness in (14, 16, 18)},
     "topk": _sweep("topk", "keep", (0.005, 0.02), server_lr=STEP),
     "qsgd": _sweep("qsgd", "levels", (8, 32), server_lr=STEP),
     "interval": _sweep("interval", "horizon", (0.9, 1)),

@@ -1,23 +1,23 @@
-"""Rows from files, read again only where they have changed."""
+"""Rows from files, read again only where they have changed.
+
+The table readers load on meeting a table: they would cost a device that trains on arrays 2 MB.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from edge_sdk.data.array_rows import array_rows
 from edge_sdk.data.arrays import is_array_file, read_arrays
 from edge_sdk.data.base import Source
 from edge_sdk.data.paths import find_files
-from edge_sdk.data.rows import Rows, changes, join, no_rows
+from edge_sdk.data.rows import Rows, join, no_rows
 from edge_sdk.data.schema import Schema
-from edge_sdk.data.tables.notes import Notes, describe, place
-from edge_sdk.data.tables.numbers import read_numbers
-from edge_sdk.data.tables.parse import Parser
-from edge_sdk.data.tables.reader import TableReader
-from edge_sdk.data.tables.text_file import TextFile
 from edge_sdk.errors import FedrhbError
+
+if TYPE_CHECKING:
+    from edge_sdk.data.tables.reader import Tables
 
 Stamp = tuple[int, int, int]
 
@@ -37,17 +37,17 @@ class FileSource(Source):
         self._test, self._lives, self._needs_targets = test, lives, needs_targets
         self._stamps: dict[Path, Stamp] = {}
         self._parts: dict[Path, tuple[Stamp, Rows | None, list[str]]] = {}
-        self._readers: dict[Path, TableReader] = {}
+        self._tables: Tables | None = None
 
     def _read(self, schema: Schema, *, anew: bool) -> Rows | None:
         stamps = {path: _stamp(path) for path in find_files(self._paths, test=self._test)}
         if anew:
-            self._parser = Parser(schema, needs_targets=self._needs_targets)
-            self._parts, self._readers = {}, {}
+            self._parts, self._tables = {}, None
         elif stamps == self._stamps and self._rows is not None:
             return None
         self._let_go()
-        self._readers = {path: reader for path, reader in self._readers.items() if path in stamps}
+        if self._tables:
+            self._tables.keep_only(stamps)
         self._parts = {path: part for path, part in self._parts.items() if part[0] == stamps.get(path)}
         for path, stamp in stamps.items():
             if path not in self._parts:
@@ -60,13 +60,15 @@ class FileSource(Source):
         if len({rows.values.shape[1:] for rows in parts}) > 1:
             raise FedrhbError(f"{self._paths[0]}: some files hold single rows and others whole windows")
         rows = join(parts) if parts else no_rows(schema)
-        if schema.categories:
-            rows = replace(
-                rows, labels=tuple(tuple(words.labels) for words in self._parser.categories.values())
-            )
+        if self._tables:
+            rows = replace(rows, labels=self._tables.labels())
         if schema.spec.keep_rows and len(rows) > schema.spec.keep_rows:
             rows = rows.select(slice(-schema.spec.keep_rows, None))
-        return _with_lives(rows, self._lives) if self._lives else rows
+        if self._lives:
+            from edge_sdk.data.tables.lives import with_lives
+
+            return with_lives(rows, self._lives)
+        return rows
 
     def _read_file(self, schema: Schema, path: Path, size: int, notes: list[str]) -> Rows | None:
         if is_array_file(path):
@@ -75,10 +77,13 @@ class FileSource(Source):
             raise FedrhbError(
                 f"{path} is a table, and the job was built for arrays of shape {schema.input_shape}"
             )
-        return self._readers.setdefault(path, TableReader(path, self._parser)).read(size)
+        from edge_sdk.data.tables.reader import Tables
+
+        self._tables = self._tables or Tables(schema, needs_targets=self._needs_targets)
+        return self._tables.read(path, size)
 
     def _reading_notes(self) -> list[str]:
-        of_tables = describe(notes for reader in self._readers.values() for notes in reader.notes)
+        of_tables = self._tables.notes() if self._tables else []
         return of_tables + [note for _, _, notes in self._parts.values() for note in notes]
 
 
@@ -88,24 +93,3 @@ def _stamp(path: Path) -> Stamp:
     except OSError as error:
         raise FedrhbError(f"cannot read {path}: {error.strerror}") from error
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _with_lives(rows: Rows, paths: Sequence[str]) -> Rows:
-    lives: list[float] = []
-    for path in find_files(paths):
-        file = TextFile(path, (), "utf-8", None)
-        for block in filter(None, [*file.blocks(), file.last_line(Notes())]):
-            values = read_numbers(block.columns[-1], block.decimal)[0]
-            if not np.isfinite(values).all():
-                raise FedrhbError(
-                    f"{place(file.name, block.lines[np.isfinite(values).argmin()])}: this is no number"
-                )
-            lives += values.tolist()
-    last = np.roll(changes(rows.series), -1)
-    if len(lives) != last.sum():
-        raise FedrhbError(
-            f"data.test_life has {len(lives)} values, and the test data has {last.sum()} machines"
-        )
-    targets = np.full((len(rows), 1), np.nan, np.float32)
-    targets[last, 0] = lives
-    return replace(rows, targets=targets)

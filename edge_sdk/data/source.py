@@ -8,9 +8,8 @@ from edge_sdk.data.array_rows import ArraySource
 from edge_sdk.data.base import Source
 from edge_sdk.data.examples import Split
 from edge_sdk.data.files import FileSource
-from edge_sdk.data.readings import Readings
 
-__all__ = ["Readings", "Source", "Split", "array_source", "open_source"]
+__all__ = ["Source", "Split", "array_source", "open_source"]
 
 
 def open_source(paths: Sequence[str]) -> Source:

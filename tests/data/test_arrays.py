@@ -1,6 +1,8 @@
 import gzip
 import hashlib
 import struct
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -122,3 +124,17 @@ def test_a_wrong_download_is_not_kept(mirror, tmp_path, content, message):
     with pytest.raises(FedrhbError, match=message):
         schema_of(paths="mnist")
     assert not (tmp_path / "cache/mnist/t10k-labels-idx1-ubyte.gz").exists()
+
+
+def test_arrays_are_read_without_the_table_readers(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros((9, 2)), y=np.zeros(9, int))
+    script = """
+import sys, edge_sdk.device.runtime
+from edge_sdk.data.schema import Schema
+from edge_sdk.data.source import open_source
+source = open_source(["a.npz"])
+rows = source.rows(Schema("classify", (2,), 2, ""))
+print(len(rows), source.notes(), "edge_sdk.data.tables" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "9 [] False\n", done.stderr

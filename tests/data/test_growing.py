@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from data.making import schema_of, split_of, write
 from edge_sdk.data import readings as readings_module
-from edge_sdk.data.source import Readings, open_source
+from edge_sdk.data.readings import Readings
+from edge_sdk.data.source import open_source
 from edge_sdk.data.tables.parse import Parser
 from edge_sdk.errors import FedrhbError
 

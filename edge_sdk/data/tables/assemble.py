@@ -46,8 +46,7 @@ def assemble(parser: Parser, file: str, piece: Piece, notes: Notes) -> Rows:
     if spec.remaining_life:
         at, length = positions(series)
         arrays["targets"] = np.minimum(length - 1 - at, spec.remaining_life).astype(np.float32)[:, None]
-    labels = tuple(tuple(words.labels) for words in parser.categories.values())
-    return Rows(**arrays, series=series, origins=origins, labels=labels)
+    return Rows(**arrays, series=series, origins=origins, labels=parser.labels())
 
 
 def _day_or_month_first(spec: DataSpec, file: str, piece: Piece, notes: Notes) -> Times:

@@ -51,6 +51,10 @@ class Parser:
         self._markers = np.array([one for one in schema.spec.missing if not isinstance(one, str)], np.float32)
         self._places: dict[tuple[str, ...], dict[str, list[int]]] = {}
 
+    def labels(self) -> tuple[tuple[str, ...], ...]:
+        """Of each category, so far."""
+        return tuple(tuple(words.labels) for words in self.categories.values())
+
     def parse(self, block: Block, notes: Notes) -> Piece:
         schema, spec = self.schema, self.schema.spec
         cells = self._by_name(block, notes)

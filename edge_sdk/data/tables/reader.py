@@ -1,12 +1,14 @@
-"""Keeps the rows of one text file up to date."""
+"""Keeps the rows of text files up to date."""
 
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
 
 from edge_sdk.data.rows import Rows
+from edge_sdk.data.schema import Schema
 from edge_sdk.data.tables.assemble import assemble
-from edge_sdk.data.tables.notes import Notes
+from edge_sdk.data.tables.notes import Notes, describe
 from edge_sdk.data.tables.parse import Parser, Piece
 from edge_sdk.data.tables.text_file import TextFile
 
@@ -43,7 +45,7 @@ class _Store:
         self._end -= count
 
 
-class TableReader:
+class _TableReader:
     def __init__(self, path: Path, parser: Parser) -> None:
         self._path, self._parser = path, parser
         self._file: TextFile | None = None
@@ -74,3 +76,23 @@ class TableReader:
             passing.add("there are no rows", file.name)
         self._file, self.notes = file, [file.notes, passing]
         return assemble(self._parser, file.name, piece, passing) if piece else None
+
+
+class Tables:
+    """A source's text files. They share a parser, and so number their labels alike."""
+
+    def __init__(self, schema: Schema, *, needs_targets: bool) -> None:
+        self._parser = Parser(schema, needs_targets=needs_targets)
+        self._readers: dict[Path, _TableReader] = {}
+
+    def read(self, path: Path, size: int) -> Rows | None:
+        return self._readers.setdefault(path, _TableReader(path, self._parser)).read(size)
+
+    def keep_only(self, paths: Container[Path]) -> None:
+        self._readers = {path: reader for path, reader in self._readers.items() if path in paths}
+
+    def labels(self) -> tuple[tuple[str, ...], ...]:
+        return self._parser.labels()
+
+    def notes(self) -> list[str]:
+        return describe(notes for reader in self._readers.values() for notes in reader.notes)

@@ -30,6 +30,8 @@ class PolicyRules:
             return Outcome(None, Reason.NO_DATA, 0.0, 0.0, 0.0, 0.0)
         progress = self._train(turn, data, memory)
         verdict = self._policy.trigger(progress, memory)
+        if not isinstance(verdict, Verdict):
+            raise TypeError(f"the trigger {self._policy.trigger} returned {type(verdict)}, not a Verdict")
         payload, unsent = None, progress.update
         if verdict.send:
             occasion = self._occasion(turn.round, turn.max_bytes, turn.advice, turn.device)
@@ -44,6 +46,7 @@ class PolicyRules:
                 unsent = unsent - self._up.decode(payload, turn.model)
         if self._policy.feedback:
             self._silence.remember(unsent, turn.model, memory)
+        _hold_as_arrays(memory)
         return _outcome(payload, verdict, progress)
 
     def check(self, payload: bytes) -> None:
@@ -74,6 +77,7 @@ class PolicyRules:
             advice = self._weighting.advice(merge.members, memory)
             room = None if merge.max_bytes is None else merge.max_bytes - len(advice)
             change = self._broadcast(merge, room, memory)
+        _hold_as_arrays(memory)
         return Merged(change, advice if change else b"", mean.weights, mean.remarks)
 
     def apply(self, model: Floats, change: bytes) -> Floats:
@@ -123,7 +127,17 @@ def _encode(codec: Codec, update: Floats, model: Floats, occasion: Occasion) -> 
     if room <= 0:
         return None
     payload = codec.encode(update, model, occasion)
+    if not isinstance(payload, bytes):
+        raise TypeError(f"{type(codec).__name__}.encode returned {type(payload)}, not bytes")
     return payload if len(payload) <= room else None
+
+
+def _hold_as_arrays(memory: Memory) -> None:
+    """As a real device stores it, so that an outside policy that works in the simulator works there."""
+    for key, value in memory.items():
+        memory[key] = array = np.asarray(value)
+        if array.dtype.hasobject:
+            raise TypeError(f"memory[{key!r}] holds {type(value)}: only numbers and arrays can be stored")
 
 
 def _outcome(payload: bytes | None, verdict: Verdict, progress: Progress) -> Outcome:
@@ -135,7 +149,7 @@ def _outcome(payload: bytes | None, verdict: Verdict, progress: Progress) -> Out
 def _decode(codec: Codec, payload: bytes, model: Floats) -> Floats:
     try:
         with np.errstate(all="ignore"):
-            update = codec.decode(payload, model)
+            update = np.asarray(codec.decode(payload, model), np.float32)
     except ValueError as error:  # What numpy raises in a researcher's codec must not stop the aggregator.
         raise Refusal(f"an update is malformed: {error}") from error
     if update.shape != model.shape:

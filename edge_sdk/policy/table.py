@@ -1,8 +1,5 @@
 """Every policy, as a row of parts."""
 
-import runpy
-from pathlib import Path
-
 from edge_sdk.errors import FedrhbError
 from edge_sdk.own_code import own_code
 from edge_sdk.policy import triggers
@@ -42,16 +39,10 @@ def load_policy(reference: str) -> Policy:
     """Run FILE.py and return its NAME. Give it only what the local user typed, never a received name."""
     if (own := own_code(reference)) is None:
         raise FedrhbError(f"{reference!r} does not name a policy in a file: write FILE.py:NAME")
-    file, name = own
-    if not Path(file).is_file():
-        raise FedrhbError(f"the policy file {file} does not exist")
-    try:
-        policy = runpy.run_path(file).get(name)
-    except Exception as error:
-        raise FedrhbError(f"the policy file {file} failed: {type(error).__name__}: {error}") from error
-    if not isinstance(policy, Policy):
-        raise FedrhbError(f"{file} defines no Policy named {name!r}")
-    return policy
+    with own.opened("policy") as policy:
+        if not isinstance(policy, Policy):
+            raise FedrhbError(f"{own.file} defines no Policy named {own.name!r}")
+        return policy
 
 
 def policy_named(name: str) -> Policy | None:

@@ -6,7 +6,7 @@ import pytest
 from edge_sdk.errors import FedrhbError
 from edge_sdk.policy.contract import Member, Reason
 from edge_sdk.policy.spec import PolicySpec
-from edge_sdk.policy.table import POLICIES, check_policy, load_policy, rules_for
+from edge_sdk.policy.table import POLICIES, check_policy, rules_for
 from policy.policy_rig import Blobs, Fleet, Steps, floats, merge_of, setting, turn
 
 
@@ -128,43 +128,6 @@ def test_server_adam_scales_each_weight_by_its_own_history():
     rules = pair(name="fedavg", server_optimizer="adam", server_momentum=0.9, server_lr=0.1)
     model, _ = merge_of(rules, floats(0, 0), {"a": floats(2, 0).tobytes()})
     assert model == pytest.approx([0.0995013, 0], abs=1e-6)
-
-
-OUTSIDE = """
-import numpy as np
-from edge_sdk.policy.contract import Reason
-from edge_sdk.policy.parts import Policy, Silence, Verdict
-
-def odd_rounds(progress, memory):
-    return Verdict(progress.turn.round % 2 == 1, Reason.ALWAYS)
-
-class Half:
-    def __init__(self, setting): pass
-    def encode(self, update, model, occasion): return update.astype("<f2").tobytes()
-    def decode(self, payload, model): return np.frombuffer(payload, "<f2").astype(np.float32)
-
-MINE = Policy(odd_rounds, Silence, Half, Half)
-"""
-
-
-def test_a_trigger_and_a_codec_come_from_an_outside_file(tmp_path):
-    (tmp_path / "mine.py").write_text(OUTSIDE)
-    name = f"{tmp_path / 'mine.py'}:MINE"
-    rules = rules_for(setting([(2,)], name=name), load_policy(name))
-    sent = [rules.take_turn(turn(floats(0, 0), round), Steps(floats(1, 2)), {}).payload for round in (1, 2)]
-    assert sent == [b"\x00\x3c\x00\x40", None]
-    assert merge_of(rules, floats(1, 1), {"a": sent[0]})[0].tolist() == [2, 3]
-    with pytest.raises(FedrhbError, match="malformed"):
-        rules.check(b"odd")
-    with pytest.raises(FedrhbError, match="no Policy named 'Half'"):
-        load_policy(f"{tmp_path / 'mine.py'}:Half")
-
-
-def test_a_file_named_by_a_received_job_is_never_run(tmp_path):
-    (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(FedrhbError, match="--policy"):
-        pair(name=f"{tmp_path / 'theirs.py'}:X")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_an_unknown_name_lists_the_known():

@@ -1,6 +1,7 @@
 """Types and small helpers that every package shares."""
 
 import hashlib
+import os
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,6 +19,10 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A table of the job file. A misspelt key is an error."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:

@@ -7,17 +7,16 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-import msgspec
 from numpy.typing import ArrayLike
 
-from edge_sdk.arrays import digest
 from edge_sdk.data.paths import find_files
-from edge_sdk.data.source import Readings, Source, array_source, open_source
+from edge_sdk.data.source import Source, array_source, open_source
 from edge_sdk.device.core import DeviceCore
 from edge_sdk.device.gauge import Gauge
+from edge_sdk.device.journal import Journal, describe
 from edge_sdk.device.learner import Learner
 from edge_sdk.device.state import READINGS, read_holdings
-from edge_sdk.device.status import STATUS, LocalStatus
+from edge_sdk.device.status import LocalStatus
 from edge_sdk.device.workshop import Workshop
 from edge_sdk.enrolment import read_enrolment
 from edge_sdk.errors import FedrhbError
@@ -26,27 +25,15 @@ from edge_sdk.mqtt.address import Broker
 from edge_sdk.mqtt.hub import Connected, Disconnected, Event, Hub, Link, Received
 from edge_sdk.policy.table import load_policy
 from edge_sdk.signals import on_stop_signal
-from edge_sdk.wire.messages import Figures, Report
 
 log = logging.getLogger("fedrhb.device")
 
 File = str | PathLike[str]
 _LONGEST_POLL_S = 60.0
-_SETTLED_S = 2.0
-"""Only a wait that lasts this long is logged and written down."""
 
 
 class _Interrupted(BaseException):
     """Ends a turn at once. Nothing of it has been stored or sent, so the next start repeats it."""
-
-
-def _describe(report: Report | None) -> str:
-    if report is None:
-        return ""
-    figures = Figures.unpacked(report.figures)
-    did = "silent" if report.update is None else f"an update of {len(report.update):,} bytes"
-    measured = f"; distance {figures.distance:.3g}, threshold {figures.threshold:.3g}"
-    return f"round {report.round}: {did} ({report.reason.text}{'' if report.error else measured})"
 
 
 class Device:
@@ -72,6 +59,7 @@ class Device:
         self._folder = Path(state)
         self._source: Source
         self._files: list[str] = []
+        self._readings = None
         if x is not None:
             self._source = array_source(x, y)
         elif data is not None:
@@ -80,15 +68,15 @@ class Device:
             find_files(self._files)  # a mistyped path should not wait for the bundle to be noticed
             self._source = open_source(self._files)
         else:
-            self._source = Readings(self._folder / READINGS)
+            from edge_sdk.data.readings import Readings  # with the table readers, which take 2 MB
+
+            self._source = self._readings = Readings(self._folder / READINGS)
         self._topic, self._topic_broker = topic, topic_broker
         self._workshop = Workshop(load_policy(policy) if policy else None, threads)
         self._hub: Hub | None = None
         self._stopping = False
         self._training_in: threading.Thread | None = None
         self._bad_readings = 0
-        self._status: LocalStatus | None = None
-        self._wait: tuple[str, float] = ("", 0.0)
 
     def run(self, *, once: bool = False) -> LocalStatus:
         """Until the job ends or `stop` is called. With `once`, until one turn's result is delivered."""
@@ -111,19 +99,20 @@ class Device:
                 hub.open(self._topic_broker, f"{core.channel.client_id}:readings", [self._topic])
             elif self._topic:
                 link.subscribe(self._topic)  # a broker may allow one connection for each login
+            journal = Journal(core, link, self._folder, self._files)
             try:
-                self._serve(core, hub, link, once)
+                self._serve(core, hub, link, journal, once)
             except _Interrupted:
                 pass
             else:
                 self._write(core.files_to_write(stopping=True))
             finally:
                 self._hub = None
-                if isinstance(self._source, Readings):
-                    self._source.flush()
+                if self._readings:
+                    self._readings.flush()
             if not core.done:
                 link.publish(core.channel.goodbye())
-            return self._note_status(core, link, stopped=True)
+            return journal.note(stopped=True)
 
     def stop(self) -> None:
         """Safe from another thread, where it takes effect when the turn under way has ended."""
@@ -133,12 +122,11 @@ class Device:
         if self._training_in is threading.current_thread():
             raise _Interrupted
 
-    def _serve(self, core: DeviceCore, hub: Hub, link: Link, once: bool) -> None:
+    def _serve(self, core: DeviceCore, hub: Hub, link: Link, journal: Journal, once: bool) -> None:
         gauge = Gauge(core, hub, link, time.monotonic())
         has_trained = False
         while not (self._stopping or core.done):
-            settles_at = self._wait[1] + _SETTLED_S
-            wake_at = min(core.wake_at, settles_at) if settles_at > time.monotonic() else core.wake_at
+            wake_at = min(core.wake_at, journal.wake_at)
             for event in hub.poll(min(max(wake_at - time.monotonic(), 0), _LONGEST_POLL_S)):
                 self._on_event(event, core, link, gauge)
             gauge.refresh(time.monotonic())
@@ -149,7 +137,7 @@ class Device:
             self._write(files)
             for publish in publishes:
                 link.publish(publish)
-            self._note_status(core, link)
+            journal.note()
             if once and has_trained and core.welcomed and core.progress.outbox is None:
                 return
 
@@ -163,9 +151,9 @@ class Device:
                     self._write(core.files_to_write())
                     raise
                 gauge.on_received(now)
-            case Received(_, _, payload) if isinstance(self._source, Readings):
+            case Received(_, _, payload) if self._readings:
                 try:
-                    self._source.add(payload)
+                    self._readings.add(payload)
                 except FedrhbError as error:
                     self._bad_readings += 1
                     if self._bad_readings.bit_count() == 1:  # ever more rarely
@@ -185,7 +173,7 @@ class Device:
             self._training_in = None
         if trained:
             gauge.on_trained(core.learner.samples_trained - samples_before, time.monotonic() - began + 1e-9)
-            log.info("%s", _describe(core.last_report))
+            log.info("%s", describe(core.last_report))
         return trained
 
     def _pay_for_connection(self, core: DeviceCore) -> bool:
@@ -197,31 +185,3 @@ class Device:
     def _write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             write_atomically(self._folder / name, content, private=True)
-
-    def _note_status(self, core: DeviceCore, link: Link, *, stopped: bool = False) -> LocalStatus:
-        now, before = time.monotonic(), self._status
-        waiting_for = core.waiting_for
-        if waiting_for != self._wait[0]:
-            self._wait = waiting_for, now
-        turn = _describe(core.last_report)
-        if before and not stopped and turn == before.last_turn and now < self._wait[1] + _SETTLED_S:
-            return before
-        status = LocalStatus(
-            name=core.identity.name,
-            connected=core.connected and not stopped,
-            waiting_for=waiting_for,
-            round=before.round if before else 0,
-            model_sha256=before.model_sha256 if before else None,
-            last_turn=turn,
-            last_upload_round=core.progress.uploaded_in or None,
-            error=link.trouble or core.trouble or core.learner.error,
-            data=self._files,
-        )
-        if status != before or stopped:
-            status.round = core.progress.round
-            status.model_sha256 = None if core.replica.model is None else digest(core.replica.model).hex()
-            if now >= self._wait[1] + _SETTLED_S and not stopped:
-                log.info("waiting for %s%s", waiting_for, f"; {core.trouble}" if core.trouble else "")
-            self._write({STATUS: msgspec.json.encode(status)})
-        self._status = status
-        return status

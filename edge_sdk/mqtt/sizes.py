@@ -10,7 +10,7 @@ PING_BYTES = 2
 
 
 def _packet(body: int) -> int:
-    return 1 + max(1, (body.bit_length() + 6) // 7) + body
+    return 1 + ((body.bit_length() + 6) // 7 or 1) + body
 
 
 def _text(text: str) -> int:

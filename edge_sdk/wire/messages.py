@@ -1,5 +1,6 @@
 """Every message, as a MessagePack array that starts with its tag. docs/protocol.md tells how they combine."""
 
+import math
 import struct
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -40,7 +41,7 @@ class Figures(NamedTuple):
     score: float
 
     def packed(self) -> bytes:
-        halves = (max(min(figure, _HALF_MAX), -_HALF_MAX) for figure in self[:3])
+        halves = [math.copysign(_HALF_MAX, each) if abs(each) > _HALF_MAX else each for each in self[:3]]
         return _FIGURES.pack(*halves, self.score)
 
     @classmethod

@@ -1,13 +1,14 @@
 """What the aggregator learns from its own rows and its test set."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from edge_sdk.basics import Floats, generator
+from edge_sdk.basics import Floats, generator, usable_cores
 from edge_sdk.bundle import Bundle
 from edge_sdk.data.metrics import assess, mean_loss, summarise, whole
 from edge_sdk.data.source import Source
@@ -16,6 +17,8 @@ from edge_sdk.errors import Diverged
 from edge_sdk.model.trainer import open_trainer
 
 _LOSS_ROWS = 1_000
+_MOST_THREADS = 8
+_BATCHES_A_THREAD = 2
 _TEST_MODEL_SAMPLES = 5_000
 
 
@@ -42,7 +45,7 @@ class Judge:
     def loss(self, weights: Floats) -> float:
         """On the first of own rows, stand-in and test set. With none: 0 if the outputs are finite."""
         blank = np.zeros((1, *self._bundle.schema.input_shape), np.float32)
-        outputs = self._trainer.infer(weights, self._guard_rows[0] if self._guard_rows else blank)
+        outputs = self._infer(weights, self._guard_rows[0] if self._guard_rows else blank)
         if not (np.isfinite(weights).all() and np.isfinite(outputs).all()):
             return math.inf
         return mean_loss(self._bundle.schema.task, outputs, self._guard_rows[1]) if self._guard_rows else 0.0
@@ -52,7 +55,7 @@ class Judge:
         if self._guard_rows is None or self._bundle.schema.task != "classify":
             return False
         inputs, targets = self._guard_rows
-        own, other = (self._trainer.infer(each, inputs).argmax(1) == targets for each in (weights, rival))
+        own, other = (self._infer(each, inputs).argmax(1) == targets for each in (weights, rival))
         gains = [own[targets == kind].mean() - other[targets == kind].mean() for kind in np.unique(targets)]
         return bool(sum(gains) >= 0)
 
@@ -60,7 +63,7 @@ class Judge:
         if self._test is None:
             return {}
         schema = self._bundle.schema
-        tally = assess(schema, self._statistics, self._test, partial(self._trainer.infer, weights))
+        tally = assess(schema, self._statistics, self._test, partial(self._infer, weights))
         return summarise(schema, self._statistics, [tally])
 
     def test_model(self) -> Floats | None:
@@ -93,3 +96,15 @@ class Judge:
             if (loss := self.loss(weights)) < best:
                 best, kept = loss, weights
         return kept
+
+    def _infer(self, weights: Floats, x: Floats) -> Floats:
+        """Whole batches are shared among the cores, so their number cannot change a result."""
+        batch, infer = self._bundle.model.inference_batch, partial(self._trainer.infer, weights)
+        batches = math.ceil(len(x) / batch)
+        threads = min(usable_cores(), _MOST_THREADS, batches // _BATCHES_A_THREAD)
+        if threads < 2:
+            return infer(x)
+        share = batch * math.ceil(batches / threads)
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(infer, [x[at : at + share] for at in range(share, len(x), share)])
+            return np.concatenate([infer(x[:share]), *others])

@@ -1,6 +1,5 @@
 """One simulated job, from its description to its result."""
 
-import os
 import secrets
 import tempfile
 import time
@@ -11,6 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from edge_sdk.basics import usable_cores
 from edge_sdk.errors import FedrhbError
 from edge_sdk.files import make_folder
 from edge_sdk.job import FleetSpec, Job
@@ -117,8 +117,7 @@ def _crews(
         from edge_simulator.ray_crew import ray_crews
 
         return stack.enter_context(ray_crews(ray, workers))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(workers or cores, devices or MOST_WORKERS)
+    count = min(workers or usable_cores(), devices or MOST_WORKERS)
     # Under the direct transport the aggregator rests while devices train, so its process plays some too.
     here: list[Crew] = [LocalCrew()] if transport == "direct" else []
     return [*here, *(stack.enter_context(worker_process()) for _ in range(count - len(here)))]

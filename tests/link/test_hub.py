@@ -5,6 +5,7 @@ import time
 import tracemalloc
 from unittest.mock import Mock
 
+import psutil
 import pytest
 
 from edge_sdk import limits
@@ -143,4 +144,10 @@ def test_time_spent_training_is_not_taken_for_a_slow_link(hub, mosquitto):
 @pytest.mark.parametrize("answer", [None, NotImplementedError(), FileNotFoundError()])
 def test_a_system_that_hides_its_frequency(monkeypatch, answer):
     monkeypatch.setattr("psutil.cpu_freq", Mock(side_effect=[answer]))
+    monkeypatch.setattr("edge_sdk.profiling.sys", Mock(platform="darwin"))
     assert cpu_mhz() is None
+
+
+def test_the_frequency_is_the_one_that_psutil_reads():
+    frequency = psutil.cpu_freq()
+    assert cpu_mhz() == (frequency and pytest.approx(frequency.max or frequency.current, rel=0.5))

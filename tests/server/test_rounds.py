@@ -8,13 +8,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from edge_sdk.arrays import digest
+from edge_sdk.data.source import array_source
 from edge_sdk.errors import FedrhbError
 from edge_sdk.policy.rules import PolicyRules
 from edge_server.aggregator import ROLLBACK, requests_in
+from edge_server.judge import Judge, Sources
 from edge_server.merging import WITHHELD
 from edge_server.rollback import kept_versions, roll_back
 from edge_simulator.building import build
 from rig.bench import Bench
+from rig.fleet import blobs
 
 PATIENT = {"fleet.quorum": 1.0, "fleet.deadline_s": 1e9, "fleet.part_bytes": 256}
 
@@ -242,3 +245,17 @@ def test_a_few_losses_in_a_row_are_retried_promptly_and_a_long_silence_ever_more
     bench.run_until(lambda: bench.now > 700)
     hellos = [when for when, message in bench.log if "/u/" in message.topic]
     assert np.diff(hellos).round().tolist() == [5, 5, 5, 5, 10, 20, 40, 80, 160, 320]
+
+
+def test_the_number_of_cores_changes_no_test_figure(monkeypatch, tmp_path):
+    def metrics(cores):
+        monkeypatch.setattr("edge_server.judge.usable_cores", lambda: cores)
+        model = replace(bench.home.bundle.model, inference_batch=16)
+        sources = Sources(None, array_source(**blobs(1_000, 5)))
+        judge = Judge(replace(bench.home.bundle, model=model), bench.aggregator.statistics, sources)
+        return judge.metrics(bench.aggregator.lineage.model)
+
+    with Bench(tmp_path, 1, model="mlp", rounds=1) as bench:
+        bench.finish()
+        assert metrics(1) == metrics(3)
+        assert metrics(3)["rows"] == 1_000

@@ -28,6 +28,13 @@ def test_the_summary_of_a_run_that_hardly_began():
     assert "saving" not in summary(result(2, 0))
 
 
+def test_the_summary_says_why_a_private_run_has_no_figures():
+    run = result(epsilon=3.0)
+    assert "test set" not in summary(run)
+    run.metrics = {}
+    assert "give the job a test set" in summary(run)
+
+
 def test_the_report_shows_the_run_and_markup_stays_text(tmp_path, page):
     run = result(synthetic=True, policy=MARKUP, refusals={MARKUP + ESCAPES: 3})
     run.metrics["classes"] = [MARKUP, "worn"]

@@ -29,6 +29,8 @@ def summary(result: RunResult) -> str:
         words.metric_name(name): words.metric_value(name, value)
         for name, value in words.scalars(result.metrics, result.headline).items()
     }
+    if not lines and result.epsilon is not None:
+        lines["untested"] = "private devices send no test figures: give the job a test set"
     lines["uploads"] = f"{result.uploads:,} of {result.devices * result.rounds:,}"
     lines["bytes"] = (
         f"{words.size(result.bytes_up)} up, {words.size(result.bytes_down)} down, "

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from edge_sdk import budget, stored
+from edge_sdk import budget
 from edge_sdk.arrays import restore_arrays, store_arrays, weights_to_bytes
 from edge_sdk.bundle import is_sampled
 from edge_sdk.device.channel import Channel
 from edge_sdk.device.contact import Contact
+from edge_sdk.device.drafts import Drafts
 from edge_sdk.device.learner import Learner
 from edge_sdk.device.replica import Replica
-from edge_sdk.device.state import BRIEFING, BUNDLE, METER, STATE, Holdings, Saved
+from edge_sdk.device.state import Holdings, Saved
 from edge_sdk.device.workshop import Kit, Workshop
 from edge_sdk.enrolment import Identity
 from edge_sdk.errors import Refusal
@@ -62,7 +63,7 @@ class DeviceCore:
     ) -> None:
         """Without `holdings`, nothing is stored. `retry_s` serves until the bundle brings the job's own."""
         self.identity, self.learner, self._workshop = identity, learner, workshop
-        self._keeps_files = holdings is not None
+        self._drafts = Drafts(kept=holdings is not None)
         holdings = holdings or Holdings()
         self.channel = Channel(identity, holdings.meter, retry_s)
         self.progress = holdings.progress_of(identity)
@@ -75,12 +76,10 @@ class DeviceCore:
         self.connected = self.welcomed = self.done = False
         self.refusals = 0
         self._contact = Contact()
-        self._files: dict[str, bytes] = {}
-        self._unsaved = True
         self._hello: Hello | None = None
         self._shared_sums = False
         self._serial_at_hello = self._fruitless_welcomes = 0
-        self._started_at = self._metered_hour = math.inf
+        self._started_at = math.inf
         self._train_at: float | None = None
         if holdings.bundle:
             kit = self._open(holdings.bundle)
@@ -149,6 +148,8 @@ class DeviceCore:
             self.refusals += 1
             if self.refusals.bit_count() == 1:  # ever more rarely, so that a flood cannot fill the log
                 self.learner.log.warning("refused a message (%d so far): %s", self.refusals, refusal)
+        # A turn may follow before `drain` looks, and its report must not inherit the old timer.
+        self.channel.moved |= not self._expects_something
 
     def work(self, now: float) -> bool:
         """Takes a turn if one is due. This is the only call that takes long."""
@@ -171,7 +172,7 @@ class DeviceCore:
             progress.outbox, progress.notice, progress.uploaded_in = report, None, progress.round
         progress.answered, self.last_report = progress.round, report
         self._train_at = now + self.fleet.train_every_s
-        self._unsaved = True
+        self._drafts.state_changed = True
         # No round waits for a notice in continuous mode, so under a budget it rides on the next heartbeat.
         if report.update is not None or not (self.channel.metered and self.fleet.mode == "continuous"):
             self.channel.send(report)
@@ -190,19 +191,14 @@ class DeviceCore:
         return Actions(self.files_to_write(spent=bool(publishes)), publishes)
 
     def files_to_write(self, *, spent: bool = False, stopping: bool = False) -> Mapping[str, bytes]:
-        """State is written once a turn. A newer model alone can wait, being cheap to fetch again."""
-        files, self._files = self._files, {}
-        if not self._keeps_files:
-            return {}
-        if self._unsaved or stopping:
-            model = None if self.replica.model is None else weights_to_bytes(self.replica.model)
-            files[STATE] = stored.pack(Saved(self.progress, model, store_arrays(self.learner.memory)))
-            self._unsaved = False
-        hour = self.channel.meter.clock // 3600
-        if self.channel.metered and (spent or stopping or hour != self._metered_hour):
-            self._metered_hour = hour
-            files[METER] = stored.pack(self.channel.meter)
-        return files
+        if self.channel.metered:
+            self._drafts.add_meter(self.channel.meter, spent=spent or stopping)
+        self._drafts.state_changed |= stopping
+        return self._drafts.take(self._state)
+
+    def _state(self) -> Saved:
+        model = None if self.replica.model is None else weights_to_bytes(self.replica.model)
+        return Saved(self.progress, model, store_arrays(self.learner.memory))
 
     @property
     def _lacks_rows(self) -> bool:
@@ -317,8 +313,8 @@ class DeviceCore:
         self.replica.start_over(kit)
         self.progress.rolled_back_at = self.progress.answered = 0
         self.progress.outbox = self.progress.notice = None
-        self._files[BRIEFING] = stored.pack(None)
-        self.learner.memory, self._unsaved = {}, True
+        self._drafts.add_briefing(None)
+        self.learner.memory, self._drafts.state_changed = {}, True
         self._contact.want_hello()
 
     def _on_ack(self, ack: Ack) -> None:
@@ -326,7 +322,6 @@ class DeviceCore:
         if outbox and ack.serial >= outbox.serial:
             self.progress.outbox = None
             self.channel.forget_sent()
-            self.channel.moved = True
             if ack.refusal:
                 self.learner.error = f"the aggregator refused the update: {ack.refusal}"
                 self.learner.log.warning("%s", self.learner.error)
@@ -334,8 +329,7 @@ class DeviceCore:
     def _on_bundle(self, bundle: SignedBundle) -> None:
         if self.replica.lacks_bundle:
             content = self._workshop.verify(self.identity.aggregator_public_key, bundle)
-            if self._keeps_files:
-                self._files[BUNDLE] = content  # even if it will not open here, it is not paid for twice
+            self._drafts.add_bundle(content)  # even if it will not open here, it is not paid for twice
             self._open(content)
             self._contact.want_hello(afresh=True)
 
@@ -347,8 +341,8 @@ class DeviceCore:
         return kit
 
     def _on_briefing(self, briefing: Briefing) -> None:
-        if self.replica.take_briefing(briefing) and self._keeps_files:
-            self._files[BRIEFING] = stored.pack(briefing)
+        if self.replica.take_briefing(briefing):
+            self._drafts.add_briefing(briefing)
 
     def _on_steps(self, message: Steps) -> None:
         was_behind = self.replica.behind
@@ -367,11 +361,10 @@ class DeviceCore:
             return
         if snapshot.rolled_back_at > self.progress.rolled_back_at:
             self.progress.rolled_back_at = snapshot.rolled_back_at
-            self.learner.memory, self._unsaved = {}, True
+            self.learner.memory, self._drafts.state_changed = {}, True
         self._on_new_model()
 
     def _on_new_model(self) -> None:
-        self.channel.moved = True
         if self.replica.finished:
-            self._unsaved = True
+            self._drafts.state_changed = True
             self._contact.want_hello(afresh=True)

@@ -37,13 +37,8 @@ class Reception:
         course: Course,
     ) -> None:
         self._bundle: Bundle = folder.bundle
-        self._post, self._lineage, self._merger, self._sums, self._course = (
-            post,
-            lineage,
-            merger,
-            sums,
-            course,
-        )
+        self._post, self._lineage, self._merger = post, lineage, merger
+        self._sums, self._course = sums, course
         content = folder.bundle_content
         signed = seal.sign_bundle(folder.keys.signer, content)
         self._bundle_id, self._bundle_parcel = bundle_id(content), post.parcel(signed, setup=True)
@@ -75,9 +70,8 @@ class Reception:
 
     def _refuse(self, sender: str, cause: str) -> None:
         count = self._course.count_refusal(cause)
-        if cause not in (REPEAT, TOO_LATE) and (
-            count <= 20 or count.bit_count() == 1
-        ):  # a flood must not fill the log
+        worth_a_line = count <= 20 or count.bit_count() == 1  # a flood must not fill the log
+        if worth_a_line and cause not in (REPEAT, TOO_LATE):
             log.warning("%s: %s (%d so far)", sender, cause, count)
 
     def _heard(self, member: Member) -> None:

@@ -87,3 +87,15 @@ def test_an_update_that_has_to_wait_for_a_merge_is_not_sent_again_and_again(make
     bench.stop_device("d1")
     bench.run_until(lambda: bench.now > 4 * 3600)
     assert bench.aggregator.roster.members["d0"].bytes_up < 8 * bench.aggregator.lineage.model.nbytes
+
+
+def test_a_lost_update_is_sent_again_however_often_new_models_come(make_bench):
+    bench = make_bench(2, CONTINUOUS | {"fleet.train_every_s": 10, "fleet.merge_every_s": 0}, rounds=None)
+    bench.run_to_round(2)
+    core = bench.devices["d0"]
+    bench.wire = lambda message: [] if "u/d0" in message.topic else [message]
+    bench.run_until(lambda: core.last_report.reason is Reason.OUTBOX_FULL)
+    lost, lost_at = core.progress.outbox.serial, bench.now
+    bench.wire = lambda message: [message]
+    bench.run_until(lambda: bench.now > lost_at + 310)
+    assert bench.aggregator.roster.members["d0"].stored >= lost

@@ -1,6 +1,5 @@
 """What the trainer and an engine share."""
 
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,9 +7,6 @@ from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
-
-Batches = Mapping[str, NDArray[Any]]
-"""The graph's inputs "x", "y" and "noise" for batches of one size, stacked along a first axis."""
 
 
 class Vectors(NamedTuple):
@@ -27,5 +23,5 @@ class Vectors(NamedTuple):
 
 
 class Engine(Protocol):
-    def run(self, batches: Batches, step: Callable[[], None]) -> float:
-        """For each batch in turn, fills the gradient and calls `step`. Returns the sum of their losses."""
+    def run(self, x: Floats, y: NDArray[Any], noise: Floats | None) -> float:
+        """Fills the gradient and returns the loss. `noise` is for a model that draws random numbers."""

@@ -30,7 +30,7 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     # The compiler has chosen the layouts. These would move its transposes about.
     options.add_session_config_entry(
         "optimization.disable_specified_optimizers",
-        "TransposeOptimizer;TransposeOptimizer_CPUExecutionProvider",
+        "TransposeOptimizer;TransposeOptimizer_CPUExecutionProvider;GemmTransposeFusion",
     )
     return options
 

@@ -1,6 +1,5 @@
 """Gradients from the compiled training graph, on stock onnxruntime."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.model.compiled import CompiledModel
-from edge_sdk.model.engine import Batches, Vectors
+from edge_sdk.model.engine import Vectors
 from edge_sdk.model.session import RUN_ERRORS, failure, open_session
 
 _SMALL_ACTIVATIONS = 64
-_COPIED_BYTES = 65_536
+_COPIED_BYTES = 32_768
 """Up to here, copying a batch into memory that is already bound costs less than binding it."""
+_NO_SLOT: NDArray[Any] = np.empty(0)
 
 
 class StockEngine:
@@ -32,40 +32,35 @@ class StockEngine:
         # The binding holds bare addresses: these references keep the memory alive.
         self._vectors = vectors
         self._bound: dict[str, NDArray[Any]] = {}
+        self._x = self._y = _NO_SLOT
         self._bind_output("loss", self._loss)
         self._bind_input("class_weights", vectors.class_weights)
         for index, tensor in enumerate(model.layout):
             self._bind_input(f"w{index}", vectors.weights[tensor.span].reshape(tensor.shape))
             self._bind_output(f"g{index}", vectors.gradient[tensor.span].reshape(tensor.shape))
 
-    def run(self, batches: Batches, step: Callable[[], None]) -> float:
-        copied, bound = [], []
-        for name, stack in batches.items():
-            if len(stack) > 1 and stack.nbytes <= len(stack) * _COPIED_BYTES:
-                slot = np.empty(stack.shape[1:], stack.dtype)
-                self._bind_input(name, slot)
-                copied.append((slot, stack))
-            else:
-                bound.append((name, stack))
-        run, binding, options, loss = (
-            self._session.run_with_iobinding,
-            self._binding,
-            self._options,
-            self._loss,
-        )
-        total = 0.0
+    def run(self, x: Floats, y: NDArray[Any], noise: Floats | None) -> float:
+        if x.shape == self._x.shape:
+            self._x[...] = x
+        else:
+            self._x = self._bind_batch("x", x)
+        if y.shape == self._y.shape:
+            self._y[...] = y
+        else:
+            self._y = self._bind_batch("y", y)
+        if noise is not None:
+            self._bind_input("noise", noise)
         try:
-            for index in range(len(batches["x"])):
-                for slot, stack in copied:
-                    slot[...] = stack[index]
-                for name, stack in bound:
-                    self._bind_input(name, stack[index])
-                run(binding, options)
-                total += loss.item()
-                step()
+            self._session.run_with_iobinding(self._binding, self._options)
         except RUN_ERRORS as error:
             raise failure(error) from error
-        return total
+        return self._loss.item()
+
+    def _bind_batch(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        """Returns where to copy the next of its shape."""
+        slot = array.copy() if array.nbytes <= _COPIED_BYTES else _NO_SLOT
+        self._bind_input(name, array if slot is _NO_SLOT else slot)
+        return slot
 
     def _bind_input(self, name: str, array: NDArray[Any]) -> None:
         if name in self._inputs:

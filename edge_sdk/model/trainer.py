@@ -5,16 +5,14 @@ import math
 import threading
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 from edge_sdk.basics import Floats
 from edge_sdk.data.samples import Samples
 from edge_sdk.errors import Diverged, FedrhbError, Refusal
-from edge_sdk.model.batches import check_inputs, shuffled, stacked
+from edge_sdk.model.batches import batches
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.engine import Engine, Vectors
 from edge_sdk.model.optimizers import optimizer
@@ -49,26 +47,31 @@ class Trainer:
         self._check(weights)
         if not len(samples):
             raise FedrhbError("there are no samples to train on")
-        model, total, seen = self.model, 0.0, 0
+        model, noise, total, seen = self.model, self.model.noise, 0.0, 0
         with self._lock, np.errstate(all="ignore"):
             engine, (current, gradient, class_weights) = self.engine, self._vectors
             current[:] = weights
             class_weights[:] = 1 if samples.class_weights is None else samples.class_weights
             step = optimizer(model.train, current, gradient, self._trainable)
-            for indices in shuffled(model, len(samples), share, rng):
-                for batches in stacked(model, samples, indices, rng):
-                    total += engine.run(batches, step) * batches["x"].shape[1]
-                    if not math.isfinite(total):
-                        raise self._diverged(*batches.values())
-                seen += len(indices)
-            if not np.isfinite(current).all():
-                raise self._diverged()
+            for x, y in batches(model, samples, share, rng):
+                if not seen:
+                    self._check_inputs(x)
+                rows = len(x)
+                total += rows * engine.run(x, y, rng.random((noise, rows), np.float32) if noise else None)
+                seen += rows
+                if not math.isfinite(total):
+                    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+                        raise Diverged("a training sample holds a value that is not finite")
+                    break
+                step()
+            if not (math.isfinite(total) and np.isfinite(current).all()):
+                raise Diverged(f"training diverged at a learning rate of {model.train.lr:g}: lower it")
             return current.copy(), total / seen
 
     def infer(self, weights: Floats, x: Floats) -> Floats:
         """Logits, scaled targets or reconstructions."""
         self._check(weights)
-        check_inputs(self.model, x)
+        self._check_inputs(x)
         model, session = self.model, self._inference
         shape = model.input_shape if model.task == "anomaly" else (model.outputs,)
         output = np.empty((len(x), *shape), np.float32)
@@ -104,14 +107,13 @@ class Trainer:
     def _inference(self) -> onnxruntime.InferenceSession:
         return open_session(self.model.standalone_graph(), self._threads)
 
-    def _diverged(self, *inputs: NDArray[Any]) -> Diverged:
-        if not all(np.isfinite(array).all() for array in inputs):
-            return Diverged("a training sample holds a value that is not finite")
-        return Diverged(f"training diverged at a learning rate of {self.model.train.lr:g}: lower it")
-
     def _check(self, weights: Floats) -> None:
         if weights.shape != (self.model.parameters,):
             raise FedrhbError(f"the model has {self.model.parameters} parameters, not {weights.shape}")
+
+    def _check_inputs(self, x: Floats) -> None:
+        if x.shape[1:] != self.model.input_shape:
+            raise FedrhbError(f"the model takes samples of shape {self.model.input_shape}, not {x.shape[1:]}")
 
 
 def _check_layout(model: CompiledModel) -> None:

@@ -6,7 +6,7 @@ checkpoint format travel, and the machine that builds the job does not need the 
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ import onnx
 from numpy.typing import NDArray
 from onnxruntime.training import api, artifacts
 
+from edge_sdk.basics import Floats
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.compiled import CompiledModel
-from edge_sdk.model.engine import Batches, Vectors
+from edge_sdk.model.engine import Vectors
 from edge_sdk.model.session import session_options
 from edge_sdk.model.stock_engine import StockEngine
 
@@ -55,37 +56,31 @@ class TrainingEngine:
             raise FedrhbError(
                 f"onnxruntime-training cannot train this model, so build it for the default engine: {error}"
             ) from error
-        self._feed: dict[str, NDArray[Any]] = views | {"class_weights": class_weights}
+        self._feed: dict[str, NDArray[Any] | None] = {**views, "class_weights": class_weights}
         self._witness: StockEngine | None = StockEngine(model, vectors, threads)
         self._inputs = self._module.input_names()
         self._parameters = [(state.parameters[name], views[name], tensors[name].span) for name in learning]
         self._statistics = [model.layout[int(name[1:])].span for name in self._module.output_names()[1:]]
 
-    def run(self, batches: Batches, step: Callable[[], None]) -> float:
-        if self._witness:
-            self._check(self._witness, {name: stack[:1] for name, stack in batches.items()})
-            self._witness = None
-        total = 0.0
-        for batch in zip(*batches.values(), strict=True):
-            total += self._derive(dict(zip(batches, batch, strict=True)))
-            step()
-        return total
-
-    def _check(self, witness: StockEngine, first: Batches) -> None:
-        """The package derives some gradients wrongly and says nothing, so its first are checked."""
-        witness.run(first, lambda: None)
+    def run(self, x: Floats, y: NDArray[Any], noise: Floats | None) -> float:
+        self._feed.update(x=x, y=y, noise=noise)
+        if self._witness is None:
+            return self._derive()
+        # The package derives some gradients wrongly and says nothing, so its first are checked.
+        self._witness.run(x, y, noise)
         expected = self._gradient.copy()
-        self._derive({name: stack[0] for name, stack in first.items()})
+        loss = self._derive()
         if np.linalg.norm(self._gradient - expected) > 0.05 * np.linalg.norm(expected):
             raise FedrhbError(
                 "onnxruntime-training derives wrong gradients for this model: use the default engine"
             )
+        self._witness = None
+        return loss
 
-    def _derive(self, batch: Mapping[str, NDArray[Any]]) -> float:
+    def _derive(self) -> float:
         for parameter, view, _ in self._parameters:
             parameter.data = view
         self._module.lazy_reset_grad()
-        self._feed.update(batch)
         results = self._module(*(self._feed[name] for name in self._inputs))
         loss, *statistics = results if isinstance(results, tuple) else [results]
         self._gradient[:] = 0

@@ -92,8 +92,7 @@ def derive(
 ) -> tuple[float, Floats]:
     """The loss and gradient of one batch at the starting weights."""
     vectors = Vectors.of(model)._replace(class_weights=feed["class_weights"])
-    batches = {name: feed[name][None] for name in ("x", "y", "noise")}
-    return engine(model, vectors, 1).run(batches, lambda: None), vectors.gradient
+    return engine(model, vectors, 1).run(feed["x"], feed["y"], feed["noise"]), vectors.gradient
 
 
 def _copy(example: Tensors) -> Tensors:

@@ -7,7 +7,7 @@ from torch import nn
 
 from edge_models.graph import ops
 from edge_models.graph.gradients import gradients
-from edge_models.graph.rewrites import FOR_TRAINING_PACKAGE
+from edge_models.graph.rewrites.training_package import FOR_TRAINING_PACKAGE
 from edge_models.graph.value import BATCH, USUAL_BATCH, Unsupported, Value, costed_at, split_batch
 from edge_models.graph.writer import extract_shared, needed, write_model
 from edge_models.lowering import lower

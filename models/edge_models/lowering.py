@@ -31,8 +31,11 @@ class _Lowering:
         self._trace, self._context = trace, context
         self._values = {ref: given[name] for name, ref in trace.given.items()}
         self._views: dict[Ref, Call] = {}
+        reading = (
+            call for call in trace.calls if call.results != call.arguments[:1] or call.op._schema.is_mutable
+        )
         self._readers = Counter(
-            x for call in trace.calls for x in tree_leaves(call.arguments) if isinstance(x, Ref)
+            x for call in reading for x in tree_leaves(call.arguments) if isinstance(x, Ref)
         )
 
     def value(self, ref: Ref) -> Value:

@@ -22,8 +22,8 @@ def widened(weight: Value, window: Window, block: Shape) -> tuple[Value, Window]
         places = np.add.outer(np.arange(count) * stride, np.arange(taps) * gap)
         tables.append(_table(np.arange(count)[:, None], places, count))
     weight = _in_phases(weight, tables)
-    stride = tuple(np.multiply(window.stride, block).tolist())
-    return weight, replace(window, kernel=weight.shape[3:], stride=stride, dilation=(1,) * len(block))
+    steps = tuple(np.multiply(window.stride, block).tolist())
+    return weight, replace(window, kernel=weight.shape[3:], stride=steps, dilation=(1,) * len(block))
 
 
 def reversed_phases(weight: Value, window: Window, given: Shape, counts: Shape) -> tuple[Value, Window]:

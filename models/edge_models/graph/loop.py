@@ -46,7 +46,7 @@ def scan(
         parts=len(outputs),
         num_scan_inputs=len(sequences),
         scan_input_directions=[int(backwards)] * len(sequences),
-        scan_output_directions=[int(backwards)] * len(records),
+        **{"scan_output_directions": [int(backwards)] * len(records)} if records else {},
     )
     shapes = [state.shape for state in states] + [(sequences[0].shape[0], *x.shape) for x in records]
     results = [ops.part(whole, index, shape) for index, shape in enumerate(shapes)]

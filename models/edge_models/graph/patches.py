@@ -56,7 +56,7 @@ def _depthwise(x: Value, weight: Value, bias: Value | None, window: Window) -> V
     rows, reach, stride = window.positions(extent)[0], window.reach[0], window.stride[0]
     height = min(
         (count for count in range(1, rows + 1) if rows % count == 0),
-        key=lambda count: ((count - 1) * stride + reach + 1) * (1 + _COPY_COST / count),
+        key=lambda count: ((count - 1) * stride + reach + 1) * (1 + 2 * _COPY_COST / count),
     )
     bands, window = filters.widened(weight, window, (height, *[1] * (len(extent) - 1)))
     cells, picks = _cells(x, window)

@@ -24,11 +24,12 @@ class Cell(Protocol):
     def forward(self, z: Value, late: Values, states: Values) -> tuple[Values, Values]:
         """The next states, and what `slopes` needs."""
 
-    def slopes(self, records: Values) -> Values:
-        """Factors for `backward`, for one step or for all."""
+    def slopes(self, records: Values) -> tuple[Values, Values]:
+        """Each gate's slope, and the factors that `backward` needs. For one step or for all."""
 
-    def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        """The gradients of z and of `late`, and what reaches the earlier states beside the matrix."""
+    def backward(self, g: Values, factors: Values) -> tuple[Values, Values, list[Value | None]]:
+        """What multiplies each gate's slope, the gradient of `late`, and what reaches the earlier states
+        beside the matrix."""
 
 
 def _gates(z: Value, count: int) -> Values:
@@ -47,16 +48,16 @@ class LSTM:
         squashed = tanh(cell)
         return [mul(o, squashed), cell], [i, f, g, o, kept, added, squashed]
 
-    def slopes(self, records: Values) -> Values:
+    def slopes(self, records: Values) -> tuple[Values, Values]:
         i, f, g, o, kept, added, squashed = records
         h = mul(o, squashed)
         gates = [_less(added, added, i), _less(kept, kept, f), _less(i, added, g), _less(h, h, o)]
-        return [ops.concat(gates, -2), _less(o, h, squashed), f]
+        return gates, [_less(o, h, squashed), f]
 
-    def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        gates, through, forget = slopes
+    def backward(self, g: Values, factors: Values) -> tuple[Values, Values, list[Value | None]]:
+        through, forget = factors
         cell = add(g[1], mul(g[0], through))
-        return mul(ops.concat([cell, cell, cell, g[0]], 0), gates), [], [None, mul(cell, forget)]
+        return [cell, cell, cell, g[0]], [], [None, mul(cell, forget)]
 
 
 class GRU:
@@ -70,16 +71,16 @@ class GRU:
         kept = mul(update, sub(states[0], candidate))
         return [add(candidate, kept)], [reset, update, recalled, candidate, kept]
 
-    def slopes(self, records: Values) -> Values:
+    def slopes(self, records: Values) -> tuple[Values, Values]:
         reset, update, recalled, candidate, kept = records
         renewed = sub(1, update)
         late = _less(renewed, renewed, mul(candidate, candidate))
         inner = mul(late, reset)
-        return [ops.concat([mul(sub(late, inner), recalled), mul(kept, renewed), inner], -2), late, update]
+        return [mul(sub(late, inner), recalled), mul(kept, renewed), inner], [late, update]
 
-    def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        gates, late, direct = slopes
-        return mul(ops.concat([g[0]] * 3, 0), gates), [mul(g[0], late)], [mul(g[0], direct)]
+    def backward(self, g: Values, factors: Values) -> tuple[Values, Values, list[Value | None]]:
+        late, direct = factors
+        return g * 3, [mul(g[0], late)], [mul(g[0], direct)]
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,12 @@ class Plain:
         h = self.activation(z)
         return [h], [h]
 
-    def slopes(self, records: Values) -> Values:
+    def slopes(self, records: Values) -> tuple[Values, Values]:
         h = records[0]
-        return [positive(h) if self.activation is relu else sub(1, mul(h, h))]
+        return [positive(h) if self.activation is relu else sub(1, mul(h, h))], []
 
-    def backward(self, g: Values, slopes: Values) -> tuple[Value, Values, list[Value | None]]:
-        return mul(g[0], slopes[0]), [], [None]
+    def backward(self, g: Values, factors: Values) -> tuple[Values, Values, list[Value | None]]:
+        return g, [], [None]
 
 
 def recur(
@@ -131,28 +132,62 @@ def recur(
 
     def pullback(found: dict[int, Value]) -> list[Value | None]:
         to_state, to_input = (ops.contiguous(ops.swap(m)) for m in ops.split(matrix, 1, [width, x.shape[1]]))
-        stepwise = usual(states[0].size) >= _LARGE_STEP
-        given = records if stepwise else cell.slopes(records)
-
-        def back(carried: Values, slices: Values) -> tuple[Values, Values]:
-            g, own = carried[: len(states)], slices[: len(given)]
-            g[0] = add(g[0], slices[-1]) if 0 in found else g[0]
-            z, its_late, (direct, *others) = cell.backward(g, cell.slopes(own) if stepwise else own)
-            summed = [ops.matmul(z, ops.swap(slices[len(given)]), carried[-1])] if stepwise else []
-            return [ops.matmul(to_state, z, direct), *filter(None, others), *summed], [z, *its_late]
-
         ends = [found.get(index) or ops.full(state.shape, 0) for index, state in enumerate(states, 1)]
-        ends += [ops.full(matrix.shape, 0)] * stepwise
-        sequences = given + [joined] * stepwise + ([found[0]] if 0 in found else [])
-        first, (z, *its_late) = scan(back, ends, sequences, not backwards)
-        summed = first.pop() if stepwise else _over_steps(z, joined)
-        return [summed, ops.matmul(to_input, z), *its_late, *first]
+        way = _Way(cell, to_state, ends, [found[0]] if 0 in found else [], not backwards)
+        large = usual(states[0].size) >= _LARGE_STEP
+        summed, first, recorded = (
+            way.stepwise(joined, records, x.learns) if large else way.at_once(joined, records)
+        )
+        its_late, z = recorded[: len(late)], recorded[len(late) :]
+        return [summed, ops.matmul(to_input, z[0]) if x.learns else None, *its_late, *first]
 
     outputs, *last = ops.with_gradients([outputs, *last], inputs, pullback)
     return outputs, last
 
 
-def _over_steps(z: Value, joined: Value) -> Value:
-    """The sum of every step's z times its `joined` transposed, as one product."""
-    flat_z = ops.reshape(ops.move_axis(z, 0, 1), (z.shape[1], -1))
-    return ops.matmul(flat_z, ops.reshape(ops.contiguous(ops.swap(joined)), (-1, joined.shape[1])))
+@dataclass(frozen=True)
+class _Way:
+    """Two ways back through time. Each gives the gradients of the matrix, of the first states, and of
+    every step's `late` and z."""
+
+    cell: Cell
+    to_state: Value
+    ends: Values
+    """The gradients of the last states."""
+    of_outputs: Values
+    """That of every step's output, if any is used."""
+    backwards: bool
+
+    def at_once(self, joined: Value, records: Values) -> tuple[Value, Values, Values]:
+        gates, factors = self.cell.slopes(records)
+
+        def step(g: Values, slices: Values) -> tuple[Values, Values]:
+            shares, late, beside = self._backward(g, slices[1 : 1 + len(factors)], slices)
+            z = mul(ops.concat(shares, 0), slices[0])
+            return self._earlier(z, beside), [*late, z]
+
+        sequences = [ops.concat(gates, 1), *factors, *self.of_outputs]
+        first, recorded = scan(step, self.ends, sequences, self.backwards)
+        flat_z = ops.reshape(ops.move_axis(recorded[-1], 0, 1), (self.to_state.shape[1], -1))
+        flat_joined = ops.reshape(ops.contiguous(ops.swap(joined)), (-1, joined.shape[1]))
+        return ops.matmul(flat_z, flat_joined), first, recorded
+
+    def stepwise(self, joined: Value, records: Values, keep_z: bool) -> tuple[Value, Values, Values]:
+        def step(carried: Values, slices: Values) -> tuple[Values, Values]:
+            gates, factors = self.cell.slopes(slices[1 : 1 + len(records)])
+            shares, late, beside = self._backward(carried[1:], factors, slices)
+            z = ops.concat(list(map(mul, shares, gates)), 0)
+            summed = ops.matmul(z, ops.swap(slices[0]), carried[0])
+            return [summed, *self._earlier(z, beside)], late + [z] * keep_z
+
+        start = [ops.full((self.to_state.shape[1], joined.shape[1]), 0), *self.ends]
+        (summed, *first), recorded = scan(step, start, [joined, *records, *self.of_outputs], self.backwards)
+        return summed, first, recorded
+
+    def _backward(
+        self, g: Values, factors: Values, slices: Values
+    ) -> tuple[Values, Values, list[Value | None]]:
+        return self.cell.backward([add(g[0], slices[-1]), *g[1:]] if self.of_outputs else g, factors)
+
+    def _earlier(self, z: Value, beside: list[Value | None]) -> Values:
+        return [ops.matmul(self.to_state, z, beside[0]), *filter(None, beside[1:])]

@@ -2,13 +2,10 @@
 
 The frequencies are the odd ones, (2f + 1) / 2n, which all come in conjugate pairs. A complex number is two
 neighbouring rows, so every step is real. Padding, stride and dilation only change the transforms' matrices.
-
-A complex product takes three real ones: of both factors' projections on the angles 0, 60 and 120 degrees.
-Turned by twice those angles, they sum to three quarters of the product.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +16,25 @@ from edge_models.graph.window import Window
 
 _Side = tuple[NDArray[Any], NDArray[Any]]
 """For each row or column: its frequency or place, and its angle in twelfths of a turn."""
-_REAL, _COMPLEX, _FACTOR, _PRODUCT = (0,), (0, 3), (0, 2, 4), (0, 4, 8)
+_REAL, _COMPLEX = (0,), (0, 3)
+_SHORT_RUN = 16
+
+
+class _Product(NamedTuple):
+    """A complex product in real ones, by the angles that its factors and its result are projected on."""
+
+    x: Shape
+    weight: Shape
+    result: Shape
+    share: float
+    """Of the product, that the projections sum to."""
+    parts: int
+    """How many projections one matrix product takes together."""
+
+
+_IN_FOUR = _Product(_COMPLEX, (0, -3, 3, 0), _COMPLEX, 1, 2)
+_IN_THREE = _Product((0, 2, 4), (0, 2, 4), (0, 4, 8), 3 / 4, 1)
+"""Less work on the weights, and more in the transforms."""
 
 
 def _periods(x: Value, window: Window) -> list[int]:
@@ -31,11 +46,21 @@ def _periods(x: Value, window: Window) -> list[int]:
 
 def cost(x: Value, weight: Value, window: Window) -> float:
     """Multiplications for one sample."""
+    return min(_costs(x, weight, window).values())
+
+
+def _costs(x: Value, weight: Value, window: Window) -> dict[_Product, float]:
     filters, channels = weight.shape[:2]
     periods = _periods(x, window)
     lengths = [periods[0], *(2 * period for period in periods[1:])]
-    transforms = (sum(lengths) + lengths[-1] / 2 + 8 * len(periods) + 12) * (channels + filters)
-    return math.prod(periods) * (transforms + 1.5 * channels * filters * (1 + 16 / usual(BATCH)))
+    costs = {}
+    for product, on_weights in (_IN_FOUR, 24), (_IN_THREE, 12):
+        transforms = sum(lengths) + lengths[-1] * (len(product.x) / 2 - 1) + 8 * len(periods) + 12
+        products = len(product.weight) / 2 * (1 + on_weights / usual(BATCH))
+        costs[product] = math.prod(periods) * (
+            transforms * (channels + filters) + products * channels * filters
+        )
+    return costs
 
 
 def _frequencies(count: int, angles: Shape) -> _Side:
@@ -65,17 +90,29 @@ def convolve(x: Value, weight: Value, window: Window) -> Value:
     filters, places, periods = weight.shape[0], window.positions(extent), _periods(x, window)
     axes = range(len(extent))
     counts = [periods[0] // 2, *periods[1:]]
-    x = ops.contiguous(ops.transpose(x, [*range(2, x.rank), 1, 0]))
+    costs = _costs(x, weight, window)
+    product = min(costs, key=costs.__getitem__)
+    # A product runs along its second factor's rows, and a small batch makes short ones.
+    batch_last = product.parts > 1 or usual(batch) >= min(_SHORT_RUN, filters)
+    order = [*range(2, x.rank), *((1, 0) if batch_last else (0, 1))]
+    x = ops.contiguous(ops.transpose(x, order))
     weight = ops.contiguous(ops.transpose(weight, [*range(2, x.rank), 0, 1]))
     for axis in axes:
-        rows = _frequencies(counts[axis], _FACTOR if axis == axes[-1] else _COMPLEX)
+        last = axis == axes[-1]
+        rows = [_frequencies(counts[axis], angles if last else _COMPLEX) for angles in product[:2]]
         taps, blocks = np.arange(window.kernel[axis]) * window.dilation[axis], math.prod(counts[:axis])
-        x = _apply(_turns(rows, _places(-np.arange(extent[axis]), axis), periods[axis]), x, blocks)
-        weight = _apply(_turns(rows, _places(taps, axis), periods[axis]), weight, blocks)
-    y = ops.matmul(ops.reshape(weight, (-1, filters, channels)), ops.reshape(x, (-1, channels, batch)))
+        x = _apply(_turns(rows[0], _places(-np.arange(extent[axis]), axis), periods[axis]), x, blocks)
+        weight = _apply(_turns(rows[1], _places(taps, axis), periods[axis]), weight, blocks)
+    weight = ops.contiguous(ops.move_axis(ops.reshape(weight, (-1, product.parts, filters, channels)), 1, 2))
+    weight = ops.reshape(weight, (-1, product.parts * filters, product.parts * channels))
+    if batch_last:
+        y = ops.matmul(weight, ops.reshape(x, (-1, weight.shape[2], batch)))
+    else:
+        y = ops.matmul(ops.reshape(x, (-1, batch, channels)), ops.swap(weight))
     for axis in reversed(axes):
         starts = np.arange(places[axis]) * window.stride[axis] - window.padding[axis]
-        angles, share = (_PRODUCT, 3 / 4) if axis == axes[-1] else (_COMPLEX, 1)
+        angles, share = (product.result, product.share) if axis == axes[-1] else (_COMPLEX, 1)
         back = _turns(_places(starts, axis), _frequencies(counts[axis], angles), periods[axis])
         y = _apply(ops.div(back, share * counts[axis]), y, math.prod(counts[:axis]))
-    return ops.transpose(ops.reshape(y, (*places, filters, batch)), [len(places) + 1, len(places), *axes])
+    shape = (batch, filters, *places)
+    return ops.transpose(ops.reshape(y, [shape[axis] for axis in order]), ops.inverse(order))

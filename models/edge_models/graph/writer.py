@@ -9,8 +9,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_models.graph.loop import Body
-from edge_models.graph.rewrites import FOR_SPEED, Rewrites
-from edge_models.graph.value import BATCH, Value, ancestors, varies
+from edge_models.graph.rewrites import Rewrites
+from edge_models.graph.rewrites.speed import FOR_SPEED
+from edge_models.graph.value import BATCH, Shape, Value, ancestors, varies
 
 OPSET, IR_VERSION = 18, 8
 _SHARED_FROM_BYTES = 256
@@ -41,6 +42,7 @@ class _Writer:
         self.names: dict[Value, str] = {}
         self._root, self._rewrites = root, rewrites
         self._written: dict[object, str] = {}
+        self._sources: dict[str, tuple[str, Shape]] = {}
         self._fresh = (np.base_repr(number, 36) for number in itertools.count())
 
     def write(self, values: Iterable[Value], graph: onnx.GraphProto) -> None:
@@ -50,9 +52,10 @@ class _Writer:
 
     def _name(self, value: Value, graph: onnx.GraphProto) -> str:
         inputs = [self.names.get(x, "") for x in value.inputs]
-        if value.op in self._rewrites and (simpler := self._rewrites[value.op](value)):
-            self.write(ancestors([simpler], lambda x: [] if x in self.names else x.inputs), graph)
-            return self.names[simpler]
+        for rewrite in self._rewrites.get(value.op, ()):
+            if simpler := rewrite(value):
+                self.write(ancestors([simpler], lambda x: [] if x in self.names else x.inputs), graph)
+                return self.names[simpler]
         if value.op == "input":
             return str(value.attributes["name"])
         if value.op == "alias":
@@ -61,6 +64,15 @@ class _Writer:
             return f"{inputs[0]}.{value.attributes['index']}"
         if value.data is not None:
             return self._constant(value.data)
+        if value.op == "Reshape":
+            # Rewrites and aliases leave reshapes in a row, of which only the last matters.
+            source = inputs[0], shape = self._sources.get(inputs[0], (inputs[0], value.inputs[0].shape))
+            if shape == value.shape:
+                return inputs[0]
+            self._sources[self._once(value, inputs, graph)] = source
+        return self._once(value, inputs, graph)
+
+    def _once(self, value: Value, inputs: list[str], graph: onnx.GraphProto) -> str:
         key = value.op, *inputs, repr(value.attributes), id(value.attributes.get("body"))
         if key not in self._written:
             self._written[key] = self._node(value, inputs, graph)

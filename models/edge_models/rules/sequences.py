@@ -54,6 +54,19 @@ rule("rnn_tanh")(partial(_recurrent, recurrent.Plain(fn.tanh)))
 rule("rnn_relu")(partial(_recurrent, recurrent.Plain(fn.relu)))
 
 
+def _scores(query: Value, key: Value, scale: float) -> Value:
+    """Each scaling comes right after a product, where the runtime does it for nothing."""
+
+    def pullback(g: Value) -> list[Value]:
+        found = ops.product_like(query, g, key), ops.product_like(key, ops.swap(g), query)
+        return [
+            ops.unbroadcast(ops.mul(x, scale), like.shape)
+            for x, like in zip(found, (query, key), strict=True)
+        ]
+
+    return ops.with_gradient(ops.mul(ops.matmul(query, ops.swap(key)), scale), [query, key], pullback)
+
+
 @rule("scaled_dot_product_attention")
 def _attention(
     c: Context, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
@@ -61,7 +74,7 @@ def _attention(
     rate, causal, scale, grouped = options
     if grouped:
         raise Unsupported("enable_gqa is not supported")
-    scores = ops.matmul(ops.mul(query, scale or query.shape[-1] ** -0.5), ops.swap(key))
+    scores = _scores(query, key, scale or query.shape[-1] ** -0.5)
     if causal:
         mask = ops.compare(
             "LessOrEqual", ops.arange(key.shape[-2]), ops.unsqueeze(ops.arange(query.shape[-2]), 1)

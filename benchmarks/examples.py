@@ -1,6 +1,6 @@
 """The industrial examples: each device alone, FedAvg, rhb+, and all the data in one place.
 
-python benchmarks/examples.py [--seeds N] [EXAMPLE ...]
+python benchmarks/examples.py [--seeds N] [--ways fedavg,rhb+] [EXAMPLE ...]
 
 The data goes in examples/data, as docs/examples.md says.
 """
@@ -52,10 +52,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", nargs="*", default=EXAMPLES)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--ways", default="local,fedavg,rhb+,pooled")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for example in arguments.examples:
-        for way in ("local", "fedavg", "rhb+", "pooled"):
+        for way in arguments.ways.split(","):
             runs = [figures(example, way, seed) for seed in range(arguments.seeds)]
             columns = {key: np.array([run[key] for run in runs]) for key in runs[0]}
             cells = [

@@ -176,3 +176,16 @@ def test_files_that_are_no_model_are_named(tmp_path):
     for path, message in (("a.onnx", "is no model"), ("b.onnx", "cannot read"), (".", "holds no model")):
         with pytest.raises(FedrhbError, match=message):
             Predictor(tmp_path / path)
+
+
+def test_a_predictor_takes_arrays_with_their_targets(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(50, 3)), np.arange(50) % 2
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    predictor, _, _ = exported(tmp_path, schema_of(paths=str(tmp_path / "a.npz")), array_source(x, y))
+    metrics = predictor.predict((x, y)).metrics
+    assert metrics["rows"] == 50 and metrics == predictor.predict([tmp_path / "a.npz"]).metrics
+
+
+def test_doctor_names_the_check_that_failed(tmp_path):
+    done = run_fedrhb("doctor", "--data", "absent.csv", cwd=tmp_path, check=False)
+    assert "absent.csv" in done.stdout and "failed the check of data" in done.stderr

@@ -17,8 +17,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from peers.environments import NO_TELEMETRY, SOURCES, ort_training
 from peers.training_step import Case, Contenders
 
-OWN = Path(__file__).with_name("own_models.py")
-MODELS = {
+BUILT_IN = {
     "logistic": ("classify", (1, 28, 28)),
     "mlp": ("classify", (20,)),
     "cnn": ("classify", (1, 28, 28)),
@@ -29,17 +28,31 @@ MODELS = {
     "autoencoder": ("anomaly", (30,)),
     "conv-autoencoder": ("anomaly", (60, 8)),
 }
-OWN_MODELS = {
+TUNED_ON = {
     "TemporalNetwork": ("regress", (48, 6)),
     "residual_network": ("classify", (3, 24, 24)),
     "separable_network": ("classify", (1, 40, 32)),
     "GatedTable": ("classify", (16,)),
+    "wide_network": ("classify", (1, 28, 28)),
 }
+FRESH = {
+    "defect_classifier": ("classify", (3, 32, 32)),
+    "AttentiveRecurrent": ("classify", (64, 9)),
+    "DeepAndCross": ("regress", (40,)),
+}
+MODELS = BUILT_IN | TUNED_ON | FRESH
+GROUPS = {
+    "Built-in models, against the faster peer": BUILT_IN,
+    "Other models that the compiler was tuned on, against torch": TUNED_ON,
+    "Models written after the tuning, against torch": FRESH,
+}
+HEADING = """| Model | Batch | fedrhb (ms) | torch eager | onnxruntime-training | Speed-up over the faster |
+|---|---|---|---|---|---|"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=[*MODELS, *OWN_MODELS], default=[*MODELS, *OWN_MODELS])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--batches", nargs="+", type=int, default=[8, 32, 256])
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--tiny", action="store_true", help="one case, to show that it works")
@@ -50,24 +63,23 @@ def main() -> None:
     options = {"cwd": Path(__file__).parent, "env": os.environ | NO_TELEMETRY | SOURCES, "text": True}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, **options, **pipes) as peer:
-        print(
-            "| Model | Batch | fedrhb (ms) | torch eager | onnxruntime-training | Speed-up over the faster |"
-        )
-        print("|---|---|---|---|---|---|")
-        ratios = {
-            (name, batch): measure(name, batch, arguments.turns, peer)
-            for name in arguments.models
-            for batch in arguments.batches
-        }
-    print()
-    for title, names in (("Built-in models", MODELS), ("Other models, against torch", OWN_MODELS)):
-        if found := [ratio for (name, _), ratio in ratios.items() if name in names]:
-            print(f"{title}: geometric mean {statistics.geometric_mean(found):.2f}x, least {min(found):.2f}x")
+        for title, group in GROUPS.items():
+            if names := [name for name in group if name in arguments.models]:
+                print(f"{title}\n\n{HEADING}")
+                ratios = [
+                    measure(name, batch, arguments.turns, peer)
+                    for name in names
+                    for batch in arguments.batches
+                ]
+                print(
+                    f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x\n"
+                )
 
 
 def measure(name: str, batch: int, turns: int, peer: subprocess.Popen) -> float:
-    built_in = name in MODELS
-    case = Case(name if built_in else f"{OWN}:{name}", *(MODELS | OWN_MODELS)[name], batch)
+    built_in = name in BUILT_IN
+    file = Path(__file__).with_name("fresh_models.py" if name in FRESH else "own_models.py")
+    case = Case(name if built_in else f"{file}:{name}", *MODELS[name], batch)
     here, times = Contenders(case, ["fedrhb", "torch"]), []
     for _ in range(turns):
         times.append(here.time())

@@ -18,7 +18,6 @@ import torch
 
 from edge_models.assembly import assemble
 from edge_models.build import compile_model
-from edge_sdk.model.session import session_options
 from edge_sdk.model.spec import ModelSpec, TrainSpec
 from edge_sdk.model.trainer import open_trainer
 
@@ -124,6 +123,7 @@ class Contenders:
 
     def ort_as_documented(self, opset: int):
         import onnx
+        import onnxruntime
         from onnxruntime.training import api, artifacts
 
         exported = io.BytesIO()
@@ -136,6 +136,8 @@ class Contenders:
             do_constant_folding=False,
             training=torch.onnx.TrainingMode.TRAINING,
         )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
         losses, optimizers = artifacts.LossType, artifacts.OptimType
         with tempfile.TemporaryDirectory() as folder:
             artifacts.generate_artifacts(
@@ -146,9 +148,7 @@ class Contenders:
                 artifact_directory=folder,
             )
             state = api.CheckpointState.load_checkpoint(Path(folder, "checkpoint"))
-            module = api.Module(
-                Path(folder, "training_model.onnx"), state, session_options=session_options(1)
-            )
+            module = api.Module(Path(folder, "training_model.onnx"), state, session_options=options)
             optimizer = api.Optimizer(Path(folder, "optimizer_model.onnx"), module)
         optimizer.set_learning_rate(0.001)
 

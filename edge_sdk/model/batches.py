@@ -31,6 +31,7 @@ def batches(
             order = np.append(order, order[0])
         for first in range(0, len(order), chunk):
             x, y = samples.take(order[first : first + chunk])
+            x, y = np.asarray(x, np.float32), np.asarray(y, np.int64 if classes else np.float32)
             if classes and not 0 <= y.item(y.argmin()) <= y.item(y.argmax()) < classes:  # faster than max
                 raise FedrhbError(f"a class number lies outside 0 to {classes - 1}")
             if len(x) <= size:

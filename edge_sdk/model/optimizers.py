@@ -16,6 +16,7 @@ _SQUARES_DECAY = 0.999
 _EPSILON = 1e-8
 _NEGLIGIBLE = 1e-20
 _FLUSH_EVERY = 128
+_BLOCK = 65_536
 Steps = Iterator[None]
 
 
@@ -23,7 +24,10 @@ def optimizer(spec: TrainSpec, weights: Floats, gradient: Floats, trainable: int
     """Each call takes one step from rest onwards, and uses the gradient's memory as scratch space."""
     learning, change = weights[:trainable], gradient[:trainable]
     assert spec.optimizer
-    steps = _METHODS[spec.optimizer](spec, learning, change)
+    method = _METHODS[spec.optimizer]
+    steps = (
+        _in_blocks(method, spec, learning, change) if trainable > _BLOCK else method(spec, learning, change)
+    )
     if spec.prox or spec.clip_norm or spec.weight_decay:
         steps = _restrained(steps, spec, learning, change)
     if trainable < len(weights):
@@ -76,6 +80,15 @@ def _velocities(spec: TrainSpec, change: Floats) -> Iterator[Floats]:
             yield velocity
         # An idle weight's velocity would decay into subnormal numbers, which are slow, and stay.
         velocity[np.abs(velocity) < _NEGLIGIBLE] = 0
+
+
+def _in_blocks(
+    method: Callable[[TrainSpec, Floats, Floats], Steps], spec: TrainSpec, weights: Floats, change: Floats
+) -> Steps:
+    """A block stays in the cache through all the passes of a step."""
+    spans = (slice(start, start + _BLOCK) for start in range(0, len(weights), _BLOCK))
+    for _ in zip(*(method(spec, weights[span], change[span]) for span in spans), strict=True):
+        yield
 
 
 def _restrained(steps: Steps, spec: TrainSpec, weights: Floats, change: Floats) -> Steps:

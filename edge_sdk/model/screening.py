@@ -1,4 +1,4 @@
-"""Admits only graphs of standard operators whose tensors lie in the graph itself.
+"""Admits only graphs of known operators whose tensors lie in the graph itself.
 
 The device has no onnx package, so this walks the protocol buffer, against a list of the fields allowed.
 """
@@ -11,17 +11,20 @@ from edge_sdk.errors import Refusal
 _ALLOWED: dict[str, dict[int, str | None]] = {
     "model": {1: None, 2: None, 3: None, 5: None, 6: None, 7: "graph", 8: None, 14: None},
     "graph": {1: "node", 2: None, 5: "tensor", 10: None, 11: None, 12: None, 13: None},
-    "node": {1: None, 2: None, 3: None, 4: None, 5: "attribute", 6: None, 7: "domain"},
+    "node": {1: None, 2: None, 3: None, 4: None, 5: "attribute", 6: None, 7: None},
     "attribute": {**dict.fromkeys((1, 2, 3, 4, 7, 8, 9, 13, 20)), 5: "tensor", 6: "graph"},
     "tensor": dict.fromkeys((1, 2, 4, 5, 7, 8, 9, 12)),
 }
+FUSED_PRODUCT = "com.microsoft", "FusedMatMul"
+"""The one operator from outside standard ONNX. The runtime makes it of standard ones in any case."""
+_OPERATOR, _DOMAIN = 4, 7
 _EXTERNAL_DATA = (13, 14)
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _DEPTH = 16
 
 
-def screen(graph: bytes, domains: tuple[bytes, ...] = (b"",)) -> None:
-    """Raise Refusal for a graph that could read a file or run an operator from outside `domains`."""
+def screen(graph: bytes) -> None:
+    """Raise Refusal for a graph that could read a file or run an operator of unknown make."""
 
     def visit(kind: str, message: memoryview, depth: int) -> None:
         if depth > _DEPTH:
@@ -33,14 +36,22 @@ def screen(graph: bytes, domains: tuple[bytes, ...] = (b"",)) -> None:
                 raise Refusal(
                     f"the model uses a part of ONNX that devices do not run ({kind} field {number})"
                 )
-            inner = _ALLOWED[kind][number]
-            if inner == "domain":
-                if content not in domains:
-                    raise Refusal(f"the model uses a custom operator, from {bytes(content[:64])!r}")
-            elif inner:
+            if inner := _ALLOWED[kind][number]:
                 visit(inner, content, depth + 1)
+        if kind == "node":
+            _check_operator(message)
 
     visit("model", memoryview(graph), 0)
+
+
+def _check_operator(node: memoryview) -> None:
+    """A field may be given twice, so every value must pass."""
+    fields = list(_fields(node))
+    domains, operators = (
+        {bytes(content) for number, content in fields if number == wanted} for wanted in (_DOMAIN, _OPERATOR)
+    )
+    if any(domains) and [domains, operators] != [{name.encode()} for name in FUSED_PRODUCT]:
+        raise Refusal(f"the model uses a custom operator, from {max(domains)[:64]!r}")
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:

@@ -7,6 +7,7 @@ from torch import nn
 
 from edge_models.graph import ops
 from edge_models.graph.gradients import gradients
+from edge_models.graph.rewrites.speed import FOR_TRAINING
 from edge_models.graph.rewrites.training_package import FOR_TRAINING_PACKAGE
 from edge_models.graph.value import BATCH, USUAL_BATCH, Unsupported, Value, costed_at, split_batch
 from edge_models.graph.writer import extract_shared, needed, write_model
@@ -99,7 +100,7 @@ def compile_objective(
                 "A custom autograd function passes none"
             )
         results |= {f"g{i}": g for i, g in enumerate(gradients(results["loss"], ops.constant(1), learning))}
-        training = write_model([ports["x"]], results)
+        training = write_model([ports["x"]], results, FOR_TRAINING)
     draws = write_model([ports["x"]], {f"d{index}": draw for index, draw in enumerate(context.draws)})
     others = []
     if plain:

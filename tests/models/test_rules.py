@@ -13,7 +13,7 @@ from edge_models.rules import RULES
 from edge_models.tracing import rule_name, seeded, trace
 from models.rule_cases import CASES, LOSSES, Probe, layer_case, loss_case
 
-BATCHES = 8, 32, 4096
+BATCHES = 2, 32, 4096
 """To cost methods at: the largest brings out, on these small cases, all that is chosen by size."""
 
 

@@ -50,6 +50,34 @@ def test_a_graph_that_reaches_outside_is_refused(tmp_path, monkeypatch, field, t
         open_trainer(replace(model, **{field: graph.SerializeToString()}))
 
 
+def test_the_fused_product_lets_no_other_operator_in():
+    def graph(*parts):
+        node = b"".join(parts)
+        return bytes([58, len(node) + 2, 10, len(node)]) + node
+
+    fused, other = (
+        onnx.NodeProto(op_type=op, domain="com.microsoft").SerializeToString()
+        for op in ("FusedMatMul", "Gelu")
+    )
+    screen(graph(fused))
+    operator_as_a_number, domain_as_a_number = bytes([32, 0]), bytes([56, 0])
+    for parts in (
+        [other],
+        [fused, other],
+        [other, fused],
+        [other, domain_as_a_number],
+        [fused, operator_as_a_number],
+    ):
+        with pytest.raises(Refusal, match="custom operator"):
+            screen(graph(*parts))
+
+
+def test_the_exported_graph_is_standard_onnx():
+    model = built("transformer", shape=(6, 2))
+    onnx.checker.check_model(graph := onnx.load_from_string(model.standalone_graph()))
+    assert [opset.domain for opset in graph.opset_import] == [""]
+
+
 def test_a_graph_cut_short_is_refused():
     model = built()
     with pytest.raises(Refusal, match="damaged"):

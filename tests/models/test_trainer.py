@@ -36,15 +36,18 @@ def test_every_built_in_learns_with_its_defaults(name, task, shape):
         {"optimizer": "momentum", "momentum": 0.8, "clip_norm": 0.3},
         {"optimizer": "adam"},
         {"optimizer": "adam", "weight_decay": 0.5, "prox": 0.1},
+        {"optimizer": "adam", "clip_norm": 0.3, "lr": 0.001, "hidden": (300, 250)},
     ],
 )
 def test_a_round_equals_torch_with_its_own_optimisers(settings):
-    model = built(train={"lr": 0.02, "batch_size": 16, "epochs": 2, **settings})
+    settings = {"lr": 0.02, "batch_size": 16, "epochs": 2, **settings}
+    hidden = settings.pop("hidden", (64, 32))
+    model = built(train=settings, hidden=hidden)
     data = samples("classify", (7,), 70)
     data.class_weights = np.float32([1, 3, 0.5])
     weights, loss = open_trainer(model).train(model.initial, data, rng())
 
-    module, spec, start = zoo.mlp((7,), 3), model.train, torch.tensor(model.initial)
+    module, spec, start = zoo.mlp((7,), 3, hidden), model.train, torch.tensor(model.initial)
     parameters = list(module.parameters())
     torch.nn.utils.vector_to_parameters(start.clone(), parameters)
     if spec.optimizer == "adam":

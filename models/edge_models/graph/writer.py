@@ -34,7 +34,9 @@ def write_model(
     ports = dict.fromkeys([*inputs, *(value for value in values if value.op == "input")])
     graph.input.extend(_port(value.attributes["name"], value) for value in ports)
     graph.output.extend(_port(name, value) for name, value in outputs.items())
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    versions = {node.domain: 1 for node in graph.node} | {"": OPSET}
+    opsets = list(itertools.starmap(helper.make_opsetid, versions.items()))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 class _Writer:

@@ -20,7 +20,20 @@ def _silu(x: Value) -> Value:
 
 
 def _hardsigmoid(x: Value) -> Value:
-    return fn.clip(add(div(x, 6), 0.5), 0, 1)
+    return ops.with_gradient(y := _ramp(x), [x], lambda g: [mul(g, _ramp_slope(y))])
+
+
+def _hardswish(x: Value) -> Value:
+    gate = _ramp(x)
+    return ops.with_gradient(mul(x, gate), [x], lambda g: [mul(g, add(gate, mul(x, _ramp_slope(gate))))])
+
+
+def _ramp(x: Value) -> Value:
+    return ops.elementwise("HardSigmoid", [x], alpha=1 / 6, beta=0.5)
+
+
+def _ramp_slope(y: Value) -> Value:
+    return mul(fn.positive(mul(y, sub(1, y))), 1 / 6)
 
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
@@ -34,7 +47,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "expm1": lambda x: sub(fn.exp(x), 1),
     "floor": lambda x: ops.elementwise("Floor", [x]),
     "hardsigmoid": _hardsigmoid,
-    "hardswish": lambda x: mul(x, _hardsigmoid(x)),
+    "hardswish": _hardswish,
     "isnan": lambda x: ops.elementwise("IsNaN", [x], dtype=BOOL),
     "log": fn.log,
     "log2": lambda x: div(fn.log(x), math.log(2)),

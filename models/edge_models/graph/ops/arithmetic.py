@@ -146,8 +146,13 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
 
 
 def largest(x: Value, axes: Sequence[int]) -> Value:
-    def shared_among_ties(g: Value, y: Value, x: Value, axes: list[int]) -> Value:
-        winners = mask("Equal", x, y)
+    base, places = stored(x)
+
+    def shared_among_ties(g: Value, axes: list[int]) -> Value:
+        winners = cast(won, FLOAT)
         return mul(winners, div(g, total(winners, axes)))
 
-    return reduction("ReduceMax", x, axes, shared_among_ties)
+    top = reduction("ReduceMax", base, [places[axis] for axis in axes], shared_among_ties)
+    # Found at once, the winners take a quarter of the memory that keeping `x` would.
+    won = compare("Equal", base, top)
+    return transpose(top, places)

@@ -190,18 +190,19 @@ def unbroadcast(g: Value, shape: Shape) -> Value:
     return reshape(total(g, axes), shape)
 
 
-def reduction(op: str, x: Value, axes: Sequence[int], derivative: Callable[..., Value]) -> Value:
+def reduction(
+    op: str, x: Value, axes: Sequence[int], derivative: Callable[[Value, list[int]], Value]
+) -> Value:
     """Keeps the axes, at size one."""
     base, places = stored(x)
     axes = sorted(places[axis] for axis in axes if x.shape[axis] != 1)
     if not axes:
         return x
     shape = [1 if axis in axes else size for axis, size in enumerate(base.shape)]
-    result = node(
-        op, [base, constant(axes, INT)], shape, lambda g: [derivative(contiguous(g), result, base, axes)]
-    )
+    result = node(op, [base, constant(axes, INT)], shape, lambda g: [derivative(contiguous(g), axes)])
     return transpose(result, places)
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    return reduction("ReduceSum", x, axes, lambda g, y, x, axes: expand(g, x.shape))
+    shape = stored(x)[0].shape
+    return reduction("ReduceSum", x, axes, lambda g, _: expand(g, shape))

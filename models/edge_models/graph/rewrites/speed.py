@@ -8,6 +8,7 @@ from edge_models.graph import ops
 from edge_models.graph.rewrites import Rewrites
 from edge_models.graph.rewrites.transposes import in_single_moves
 from edge_models.graph.value import BATCH, FLOAT, Value, usual, varies
+from edge_sdk.model.screening import FUSED_PRODUCT
 
 _LARGE = 8192
 """Elements from which a pass over them costs more than a few operators."""
@@ -66,11 +67,12 @@ def _unexpanded(value: Value) -> Value | None:
         spread = _source(x)
         if (
             spread.op == "Expand"
+            and spread.rank
             and x.shape == other.shape
-            and spread.inputs[0].shape[-1:] == spread.shape[-1:]
+            and usual(spread.shape[-1]) > _SHORT_RUN
         ):
             inputs = [spread.inputs[0], ops.reshape(ops.contiguous(other), spread.shape)]
-            if usual(spread.shape[-1]) > _SHORT_RUN:
+            if inputs[0].shape[-1:] == spread.shape[-1:]:
                 return ops.reshape(ops.node(value.op, inputs, spread.shape), value.shape)
     return None
 
@@ -104,15 +106,10 @@ def _down_rows(total: Value, share: float = 1.0) -> Value | None:
     assert axes.data is not None
     columns = math.prod(x.shape[axes.data[-1] + 1 :])
     rows = x.size // columns
-    large = usual(rows) > 16 and max(usual(rows), usual(columns)) > 256
-    if (
-        total.attributes
-        or x.dtype != FLOAT
-        or columns != total.size
-        or large
-        or usual(columns) <= _NARROW
-        or usual(x.size) <= 1024
-    ):
+    if total.attributes or x.dtype != FLOAT or columns != total.size:
+        return None
+    height, width = usual(rows), usual(columns)
+    if (height > 16 and max(height, width) > 256) or width <= _NARROW or height * width <= 1024:
         return None
     matrix = ops.reshape(ops.contiguous(x), (rows, columns))
     return ops.reshape(ops.node("MatMul", [ops.full((rows,), share), matrix], (columns,)), total.shape)
@@ -138,7 +135,7 @@ def _by_parts(value: Value) -> Value | None:
     assert axes.data is not None
     axis, *others = axes.data.tolist()
     outer, block = usual(math.prod(x.shape[:axis])), usual(math.prod(x.shape[axis:]))
-    if others or value.attributes or usual(x.shape[axis]) > _FEW_PARTS or outer < _NARROW or block > 512:
+    if others or value.attributes or x.shape[axis] > _FEW_PARTS or outer < _NARROW or block > 256:
         return None
     return reduce(ops.add, ops.split(ops.contiguous(x), axis, [1] * x.shape[axis]))
 
@@ -158,20 +155,22 @@ def _as_mean(value: Value) -> Value | None:
 
 def _turned(value: Value) -> Value | None:
     """A product whose result is small may be faster as the transpose of its transpose."""
-    if len(value.inputs) > 2:
-        return None
+    a, b, *added = value.inputs
     swapped = [bool(value.attributes.get(flag)) for flag in ("transA", "transB")]
     rows, columns = map(usual, value.shape)
-    depth = usual(value.inputs[0].size) // rows
+    depth = usual(a.size) // rows
 
     def cost(rows: int, columns: int, swapped: bool) -> int:
         """In multiplications. The second factor is always copied, and the first if it is transposed."""
         return depth * (rows * (max(12, -(-columns // 8) * 8) + 15 * swapped) + 6 * columns)
 
-    if cost(columns, rows, not swapped[1]) + 16 * rows * columns + 40_000 >= cost(rows, columns, swapped[0]):
+    if cost(columns, rows, not swapped[1]) + 16 * rows * columns * (1 + len(added)) + 40_000 >= cost(
+        rows, columns, swapped[0]
+    ):
         return None
     flags: dict[str, Any] = {"transA": int(not swapped[1]), "transB": int(not swapped[0])}
-    return ops.swap(ops.node("Gemm", value.inputs[::-1], value.shape[::-1], **flags))
+    added = [ops.swap(ops.reshape(ops.contiguous(x), (1, 1, *x.shape)[-2:])) for x in added]
+    return ops.swap(ops.node("Gemm", [b, a, *added], value.shape[::-1], **flags))
 
 
 def _untransposed(value: Value) -> Value | None:
@@ -179,9 +178,8 @@ def _untransposed(value: Value) -> Value | None:
     first, *others = value.inputs
     if not value.attributes.get("transA") or usual(first.size) * (usual(value.shape[1]) // 128 - 1) < _LARGE:
         return None
-    return ops.node(
-        "Gemm", [ops.swap(ops.contiguous(first)), *others], value.shape, **value.attributes | {"transA": 0}
-    )
+    flags = value.attributes | {"transA": 0}
+    return ops.node("Gemm", [ops.swap(ops.contiguous(first)), *others], value.shape, **flags)
 
 
 def _within_product(value: Value) -> Value | None:
@@ -190,6 +188,20 @@ def _within_product(value: Value) -> Value | None:
     if x.op != "Gemm" or x.shape == value.shape:
         return None
     return ops.reshape(ops.node("Relu", [x], x.shape), value.shape)
+
+
+def _fused(value: Value) -> Value | None:
+    """The runtime would fuse these transposes itself, but then run the product after all else that it can,
+    and hold its factors in memory until then."""
+    swapped = [
+        x.op == "Transpose" and x.attributes["perm"] == [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+        for x in value.inputs
+    ]
+    if not any(swapped):
+        return None
+    inputs = [x.inputs[0] if swap else x for x, swap in zip(value.inputs, swapped, strict=True)]
+    domain, op = FUSED_PRODUCT
+    return ops.node(op, inputs, value.shape, domain=domain, transA=int(swapped[0]), transB=int(swapped[1]))
 
 
 FOR_SPEED: Rewrites = {
@@ -203,3 +215,5 @@ FOR_SPEED: Rewrites = {
     "Gemm": [_turned, _untransposed],
     "Relu": [_within_product],
 }
+"""Standard ONNX only, since the inference graph is exported."""
+FOR_TRAINING: Rewrites = {**FOR_SPEED, "MatMul": [_fused]}

@@ -62,6 +62,11 @@ def _cosine(value: Value) -> Value | None:
     return functions.sin(ops.add(value.inputs[0], math.pi / 2)) if value.learns else None
 
 
+def _ramp(value: Value) -> Value:
+    line = ops.mul(ops.contiguous(value.inputs[0]), value.attributes["alpha"])
+    return functions.clip(ops.add(line, value.attributes["beta"]), 0, 1)
+
+
 def _refuse(value: Value) -> None:
     if value.inputs[0].learns:
         raise Unsupported(f"onnxruntime-training has no gradient for {value.op}: use the default engine")
@@ -74,6 +79,7 @@ FOR_TRAINING_PACKAGE: Rewrites = {
     "Concat": [_padded_and_added],
     "part": [_sliced],
     "Pow": [_power],
+    "HardSigmoid": [_ramp],
     "Cos": [_cosine],
     **{op: [_refuse] for op in ("Atan", "Ceil", "CumSum", "Floor", "Round", "Sign")},
 }

@@ -34,7 +34,9 @@ from edge_sdk.wire.messages import (
     Snapshot,
     Steps,
     Welcome,
+    encode,
 )
+from edge_sdk.wire.parts import is_dear
 from edge_sdk.wire.topics import Publish
 
 _HELLOS_BETWEEN_SAVES = 64
@@ -112,12 +114,12 @@ class DeviceCore:
     @property
     def trouble(self) -> str:
         """A broker may drop a large message and acknowledge it all the same."""
-        if self._fruitless_welcomes < _SUSPICIOUS_TRIES or self._lacks_rows:
-            return ""
-        return (
-            "the aggregator answers, but large messages do not get through: "
-            "raise the broker's limit on message size, or lower the job's fleet.part_bytes"
-        )
+        advice = "raise the broker's limit on message size, or lower the job's fleet.part_bytes"
+        if self._fruitless_welcomes >= _SUSPICIOUS_TRIES and not self._lacks_rows:
+            return f"the aggregator answers, but large messages do not get through: {advice}"
+        if self._hello and self._contact.tries >= _SUSPICIOUS_TRIES and is_dear(encode(self._hello)):
+            return f"a large message gets no answer; if the aggregator is running, {advice}"
+        return ""
 
     def on_connected(self) -> None:
         self.connected = True
@@ -202,7 +204,8 @@ class DeviceCore:
 
     @property
     def _lacks_rows(self) -> bool:
-        return self.replica.kit is not None and self.replica.briefing is None and not self._shared_sums
+        has_sums = self._shared_sums or (self._hello is not None and self._hello.sums is not None)
+        return self.replica.kit is not None and self.replica.briefing is None and not has_sums
 
     @property
     def _can_train(self) -> bool:

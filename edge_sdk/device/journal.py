@@ -25,8 +25,10 @@ def describe(report: Report | None) -> str:
         return ""
     figures = Figures.unpacked(report.figures)
     did = "silent" if report.update is None else f"an update of {len(report.update):,} bytes"
-    measured = f"; distance {figures.distance:.3g}, threshold {figures.threshold:.3g}"
-    return f"round {report.round}: {did} ({report.reason.text}{'' if report.error else measured})"
+    why = report.reason.text
+    if not math.isnan(figures.distance):
+        why += f"; distance {figures.distance:.3g}, threshold {figures.threshold:.3g}"
+    return f"round {report.round}: {did} ({why})"
 
 
 class Journal:

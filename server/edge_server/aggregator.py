@@ -7,6 +7,7 @@ hands anything over: what is acknowledged is stored. It comes back by `wake_at`.
 import logging
 
 from edge_sdk.arrays import weights_to_bytes
+from edge_sdk.data.infer import is_demo
 from edge_sdk.data.metrics import summarise
 from edge_sdk.data.statistics import Statistics, Sums, merge_sums
 from edge_sdk.policy.table import policy_named, rules_for
@@ -38,6 +39,7 @@ class Aggregator:
     def __init__(self, folder: JobFolder, store: Store, sources: Sources) -> None:
         self.bundle, self._store, self._sources = folder.bundle, store, sources
         job = self.job = self.bundle.job
+        self.synthetic = is_demo(folder.job)
         self._courses, self._briefings = store.by_name("facts", Course), store.by_name("facts", Briefing)
         self._sums = store.by_name("sums", Sums)
         course = self.course = self._courses.get("course") or Course()

@@ -136,6 +136,7 @@ def run_result(aggregator: Aggregator, wall_s: float) -> RunResult:
         job=job.name,
         policy=job.policy.name,
         seed=job.seed,
+        synthetic=aggregator.synthetic,
         headline=aggregator.bundle.schema.headline,
         metrics=aggregator.history.metrics,
         rounds=max(course.round - 1, 0),

@@ -17,6 +17,7 @@ from edge_server.aggregator import Aggregator
 from edge_server.board import Board, model_onnx, run_result
 from edge_server.folder import MODEL, RESULT, JobFolder
 from edge_server.judge import Sources
+from edge_server.monitor.words import counted
 from edge_server.status import RunResult
 from edge_server.store import Store
 
@@ -125,7 +126,7 @@ class _Clerk:
             self._exported = version
         last = aggregator.history.last
         if last and last.round > self._logged_round and aggregator.measured:
-            log.info("round %d: %d uploads%s", last.round, last.uploads, self._newest_figure())
+            log.info("round %d: %s%s", last.round, counted(last.uploads, "upload"), self._newest_figure())
             self._logged_round, self._looked_at, self._wait = last.round, time.monotonic(), ""
         if time.monotonic() > self._looked_at + _TELL_WAIT_AFTER_S:
             self._looked_at, before, self._wait = time.monotonic(), self._wait, aggregator.waiting_for

@@ -76,7 +76,7 @@ def simulate(
         else:
             run_direct(aggregator, troupe, watch)
         result = run_result(aggregator, time.monotonic() - began)
-        result.job, result.synthetic = job_name, data.synthetic
+        result.job = job_name
         if out:
             from edge_simulator.reports.run import write_report
 

@@ -51,7 +51,7 @@ def test_18_a_1_mb_model_crosses_a_128_kb_cap(make_fleet, start_mosquitto):
 
 def test_18_a_cap_below_the_part_size_ends_in_a_pointer_to_message_size(make_fleet, start_mosquitto):
     capped = start_mosquitto("max_packet_size 4096")
-    fleet = make_fleet(1, {"fleet.retry_s": 0.1}, broker=capped.broker, features=512)
+    fleet = make_fleet(1, {"fleet.retry_s": 0.1}, broker=capped.broker, model="mlp")
     server = fleet.server(first_wait_s=0.01)
     fleet.devices()
     server.wait_for("fleet.part_bytes")
@@ -62,7 +62,7 @@ def test_18_a_cap_below_the_part_size_ends_in_a_pointer_to_message_size(make_fle
 
 def test_18_a_broker_that_drops_large_messages_in_silence_is_pointed_to_as_well(make_fleet, start_mosquitto):
     capped = start_mosquitto("message_size_limit 4096")
-    fleet = make_fleet(1, broker=capped.broker, features=512)
+    fleet = make_fleet(1, broker=capped.broker, model="mlp")
     fleet.server()
     fleet.until(fleet.status)
     fleet.devices(first_retry_s=0.1)

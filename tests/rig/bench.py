@@ -24,10 +24,12 @@ from rig.fleet import blobs
 class Bench(ExitStack):
     """`wire` maps each published message to the list that is delivered in its place."""
 
-    def __init__(self, folder, devices=3, settings=None, *, rows=128, test_set=True, own_rows=0, **options):
+    def __init__(
+        self, folder, devices=3, settings=None, *, rows=128, features=8, test_set=True, own_rows=0, **options
+    ):
         super().__init__()
         folder.mkdir(parents=True, exist_ok=True)
-        np.savez(folder / "sample.npz", **blobs(200, 99))
+        np.savez(folder / "sample.npz", **blobs(200, 99, features))
         options = {"model": "logistic", "lr": 0.1, "rounds": 4, "policy": "fedavg"} | options
         self.job = load_job(None, settings, data=folder / "sample.npz", **options)
         self.folder, self.home = folder, build(self.job, schema_for(self.job), folder / "job")
@@ -35,7 +37,7 @@ class Bench(ExitStack):
         self.now, self.log, self.devices = 0.0, [], {}
         self.wire = lambda message: [message]
         self._rows, self._test_set, self._workshop = rows, test_set, Workshop()
-        self._own_rows = own_rows
+        self._own_rows, self._features = own_rows, features
         self._queue = deque()
         self._server = self.enter_context(ExitStack())
         self.start_aggregator()
@@ -48,8 +50,8 @@ class Bench(ExitStack):
 
     def start_aggregator(self):
         self.stop_aggregator()
-        test = array_source(**blobs(200, 99)) if self._test_set else None
-        own = array_source(**blobs(self._own_rows, 98)) if self._own_rows else None
+        test = array_source(**blobs(200, 99, self._features)) if self._test_set else None
+        own = array_source(**blobs(self._own_rows, 98, self._features)) if self._own_rows else None
         self.aggregator = Aggregator(
             self.home, self._server.enter_context(self.home.store()), Sources(own, test)
         )
@@ -58,7 +60,9 @@ class Bench(ExitStack):
 
     def start_device(self, name, rows=None):
         (self.folder / name).mkdir(exist_ok=True)
-        learner = Learner(name, array_source(**blobs(rows or self._rows, int(name[1:]))), simulated=True)
+        learner = Learner(
+            name, array_source(**blobs(rows or self._rows, int(name[1:]), self._features)), simulated=True
+        )
         core = DeviceCore(self.identities[name], learner, self._workshop, read_holdings(self.folder / name))
         core.channel.new_will()
         core.on_connected()

@@ -122,6 +122,14 @@ def test_a_broker_that_drops_large_messages_in_silence_is_suspected(make_bench, 
     assert not bench.devices["d0"].trouble
 
 
+def test_sums_too_large_for_the_broker_are_not_taken_for_a_lack_of_rows(make_bench):
+    bench = make_bench(1, features=512)
+    bench.aggregator.drain()  # its roll call, which would outdate the first welcome
+    bench.wire = lambda message: [] if "/u/" in message.topic and len(message.payload) > 4096 else [message]
+    bench.run_until(lambda: "message size" in bench.devices["d0"].trouble, steps=500)
+    assert bench.devices["d0"].waiting_for == "the aggregator to start round 1"
+
+
 @pytest.mark.parametrize("backed_up_in", [0, 2])
 def test_a_backup_from_before_the_start_or_from_the_open_round_gives_the_same_model(make_bench, backed_up_in):
     bench = make_bench(3, PATIENT)

@@ -29,9 +29,8 @@ class StockEngine:
         self._options = onnxruntime.RunOptions()
         self._options.add_run_config_entry("gpu_graph_id", "-1")
         self._loss = np.zeros((), np.float32)
-        # The binding holds bare addresses: these references keep the memory alive.
+        # The binding holds its outputs' bare addresses: this keeps the memory alive.
         self._vectors = vectors
-        self._bound: dict[str, NDArray[Any]] = {}
         self._x = self._y = _NO_SLOT
         self._bind_output("loss", self._loss)
         self._bind_input("class_weights", vectors.class_weights)
@@ -40,14 +39,17 @@ class StockEngine:
             self._bind_output(f"g{index}", vectors.gradient[tensor.span].reshape(tensor.shape))
 
     def run(self, x: Floats, y: NDArray[Any], noise: Floats | None) -> float:
-        if x.shape == self._x.shape:
+        if x.nbytes > _COPIED_BYTES:
+            self._binding.bind_cpu_input("x", x)
+            self._x = _NO_SLOT
+        elif x.shape == self._x.shape:
             self._x[...] = x
         else:
-            self._x = self._bind_batch("x", x)
+            self._x = self._bind_input("x", x.copy())
         if y.shape == self._y.shape:
             self._y[...] = y
         else:
-            self._y = self._bind_batch("y", y)
+            self._y = self._bind_input("y", y.copy())
         if noise is not None:
             self._bind_input("noise", noise)
         try:
@@ -56,16 +58,10 @@ class StockEngine:
             raise failure(error) from error
         return self._loss.item()
 
-    def _bind_batch(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
-        """Returns where to copy the next of its shape."""
-        slot = array.copy() if array.nbytes <= _COPIED_BYTES else _NO_SLOT
-        self._bind_input(name, array if slot is _NO_SLOT else slot)
-        return slot
-
-    def _bind_input(self, name: str, array: NDArray[Any]) -> None:
+    def _bind_input(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
         if name in self._inputs:
             self._binding.bind_cpu_input(name, array)
-            self._bound[name] = array
+        return array
 
     def _bind_output(self, name: str, array: Floats) -> None:
         self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)

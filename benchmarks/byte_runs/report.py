@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from byte_runs.arms import Runs
-from byte_runs.plan import CURVES, SETTINGS
+from byte_runs.plan import CURVES, SETTINGS, TRIALS
 
 from edge_server.status import RunResult
 
@@ -14,7 +14,8 @@ Finished = Mapping[str, Runs]
 
 
 def tables(runs: Finished) -> str:
-    return "\n\n".join(part(runs) for part in (_against_fedavg, _curves, _at_equal_accuracy, _faults, _fleet))
+    parts = _against_fedavg, _curves, _at_equal_accuracy, _trials, _faults, _fleet
+    return "\n\n".join(part(runs) for part in parts)
 
 
 def plot(runs: Finished, file: Path) -> None:
@@ -126,21 +127,22 @@ def _at_equal_accuracy(runs: Finished) -> str:
     return _table(", ".join(["Bytes to match the accuracy of", *peers]), rows)
 
 
-def _faults(runs: Finished) -> str:
+def _listing(head: str, names: Iterable[str], runs: Finished) -> str:
     rows = [
         (name, _score(each), f"{each.bytes:,.0f}", len(each.results))
-        for name in (
-            "iid rhb+",
-            "attack scale",
-            "attack flip",
-            "random labels",
-            "without them",
-            "rare class",
-            "rare class with fedavg",
-        )
+        for name in names
         if (each := runs.get(name))
     ]
-    return _table("Fleet, Accuracy, Bytes, Seeds", rows)
+    return _table(f"{head}, Accuracy, Bytes, Seeds", rows)
+
+
+def _trials(runs: Finished) -> str:
+    return _listing("Run", (f"trial {name}" for name in TRIALS), runs)
+
+
+def _faults(runs: Finished) -> str:
+    faults = "attack scale", "attack flip", "random labels", "without them"
+    return _listing("Fleet", ("iid rhb+", *faults, "rare class", "rare class with fedavg"), runs)
 
 
 def _thirds(result: RunResult) -> float:

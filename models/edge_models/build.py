@@ -1,19 +1,18 @@
 """Compiled models, from the cache where it has them. A cache hit imports no torch."""
 
 import hashlib
-import uuid
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 import edge_sdk.model
 from edge_models.catalog import choose, with_defaults
+from edge_sdk import stored
 from edge_sdk.basics import Task
 from edge_sdk.errors import FedrhbError
-from edge_sdk.files import cache_folder
+from edge_sdk.files import cache_folder, make_folder, write_atomically
 from edge_sdk.model.compiled import CompiledModel
 from edge_sdk.model.spec import ModelSpec, TrainSpec
 from edge_sdk.own_code import own_code
@@ -65,20 +64,15 @@ def _cache_path(request: object) -> Path:
 
 
 def _read(path: Path) -> CompiledModel | None:
-    with suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[32:]).digest() == content[:32]:
-            return msgspec.msgpack.decode(content[32:], type=CompiledModel)
+    with suppress(OSError, FedrhbError):
+        return stored.read(path, CompiledModel)
     return None
 
 
 def _write(path: Path, compiled: CompiledModel) -> None:
     """The cache only saves time, so a folder that cannot be written is no error."""
-    content = msgspec.msgpack.encode(compiled)
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_stem(uuid.uuid4().hex)
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
-        draft.replace(path)
+    with suppress(OSError, FedrhbError):
+        make_folder(path.parent)
+        write_atomically(path, stored.pack(compiled))
         for old in sorted(path.parent.glob("*.model"), key=lambda file: file.stat().st_mtime)[:-_KEPT]:
             old.unlink()

@@ -24,6 +24,12 @@ def lower(trace: Trace, given: Mapping[str, Value], context: Context) -> Value:
     return lowering.value(trace.result)
 
 
+def _readers(trace: Trace) -> Counter[Ref]:
+    """An operator that hands back its argument untouched, as idle dropout does, is not counted."""
+    reading = [c for c in trace.calls if c.results != c.arguments[:1] or c.op._schema.is_mutable]
+    return Counter(x for call in reading for x in tree_leaves(call.arguments) if isinstance(x, Ref))
+
+
 class _Lowering:
     """Values never change, so a write in place makes new ones: for the tensor, its base and their views."""
 
@@ -31,12 +37,7 @@ class _Lowering:
         self._trace, self._context = trace, context
         self._values = {ref: given[name] for name, ref in trace.given.items()}
         self._views: dict[Ref, Call] = {}
-        reading = (
-            call for call in trace.calls if call.results != call.arguments[:1] or call.op._schema.is_mutable
-        )
-        self._readers = Counter(
-            x for call in reading for x in tree_leaves(call.arguments) if isinstance(x, Ref)
-        )
+        self._readers = _readers(trace)
 
     def value(self, ref: Ref) -> Value:
         if ref not in self._values:

@@ -46,8 +46,9 @@ def scan(
         parts=len(outputs),
         num_scan_inputs=len(sequences),
         scan_input_directions=[int(backwards)] * len(sequences),
-        **{"scan_output_directions": [int(backwards)] * len(records)} if records else {},
     )
+    if records:
+        whole.attributes["scan_output_directions"] = [int(backwards)] * len(records)
     shapes = [state.shape for state in states] + [(sequences[0].shape[0], *x.shape) for x in records]
     results = [ops.part(whole, index, shape) for index, shape in enumerate(shapes)]
     return results[: len(states)], results[len(states) :]

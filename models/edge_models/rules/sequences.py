@@ -4,15 +4,15 @@ import math
 from functools import partial
 from typing import Any
 
+from edge_models.graph import cells, ops, recurrent
 from edge_models.graph import functions as fn
-from edge_models.graph import ops, recurrent
 from edge_models.graph.value import BOOL, Unsupported, Value
 from edge_models.rules.randomness import dropout
 from edge_models.rules.table import Context, rule
 
 
 def _recurrent(
-    cell: recurrent.Cell,
+    cell: cells.Cell,
     c: Context,
     x: Value,
     first: Value | list[Value],
@@ -48,10 +48,10 @@ def _recurrent(
     ]
 
 
-rule("lstm")(partial(_recurrent, recurrent.LSTM()))
-rule("gru")(partial(_recurrent, recurrent.GRU()))
-rule("rnn_tanh")(partial(_recurrent, recurrent.Plain(fn.tanh)))
-rule("rnn_relu")(partial(_recurrent, recurrent.Plain(fn.relu)))
+rule("lstm")(partial(_recurrent, cells.LSTM()))
+rule("gru")(partial(_recurrent, cells.GRU()))
+rule("rnn_tanh")(partial(_recurrent, cells.Plain(fn.tanh)))
+rule("rnn_relu")(partial(_recurrent, cells.Plain(fn.relu)))
 
 
 def _scores(query: Value, key: Value, scale: float) -> Value:

@@ -47,11 +47,9 @@ def sizes(shape: Sequence[int]) -> Value:
     batch = Value("batch", (), (1,), INT)
     if (powers != 1).any():
         batch = node("Pow", [batch, constant(powers, INT)], powers.shape)
-    return (
-        node("Mul", [constant(factors, INT), batch], powers.shape)
-        if (factors != 1).any() or batch.size < len(shape)
-        else batch
-    )
+    if batch.size == len(shape) and (factors == 1).all():
+        return batch
+    return node("Mul", [constant(factors, INT), batch], powers.shape)
 
 
 def is_all(x: Value, number: float) -> bool:

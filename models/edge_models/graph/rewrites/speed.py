@@ -178,7 +178,7 @@ def _untransposed(value: Value) -> Value | None:
     first, *others = value.inputs
     if not value.attributes.get("transA") or usual(first.size) * (usual(value.shape[1]) // 128 - 1) < _LARGE:
         return None
-    flags = value.attributes | {"transA": 0}
+    flags: dict[str, Any] = value.attributes | {"transA": 0}
     return ops.node("Gemm", [ops.swap(ops.contiguous(first)), *others], value.shape, **flags)
 
 

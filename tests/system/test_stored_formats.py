@@ -20,7 +20,9 @@ def test_format_1_opens_whole(tmp_path):
     stored = msgspec.json.decode((tmp_path / "job/result.json").read_bytes(), type=RunResult)
     folder = JobFolder(tmp_path / "job")
     with folder.store() as store:
-        assert run_result(aggregator_for(folder, store), stored.wall_s) == stored
+        reopened = run_result(aggregator_for(folder, store), stored.wall_s)
+    # The archive's result does not say that the demo's data is synthetic; its job does.
+    assert reopened == msgspec.structs.replace(stored, synthetic=True)
     assert read_enrolment(tmp_path / "pump-1.json").identity in folder.identities()
     assert digest(load_model(tmp_path / "pump-1")[3]).hex() == stored.model_sha256
     labels = [line.split(",")[:2] for line in (tmp_path / "predicted.csv").read_text().splitlines()]

@@ -1,6 +1,6 @@
 """Every run of the bytes benchmark, the most important first."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,8 +59,9 @@ def arms(data: Path, scratch: Path) -> dict[str, Arm]:
     }
     jobs["random labels"] = partial(mnist, data, PLUS, bad_labels=0.3)
     jobs["without them"] = partial(_fewer_devices, data, scratch)
-    jobs["rare class"] = partial(_rare_class, data, scratch, PLUS)
-    jobs["rare class with fedavg"] = partial(_rare_class, data, scratch, FEDAVG)
+    for name, groups in {"rare class": _only_nines, "rare class among others": _also_the_sevens}.items():
+        jobs[name] = partial(_grouped, data, scratch, groups, PLUS)
+        jobs[f"{name} with fedavg"] = partial(_grouped, data, scratch, groups, FEDAVG)
     for attack in ("scale", "flip"):
         jobs[f"attack {attack}"] = partial(mnist, data, PLUS, hostile=0.2, attack=attack)
     for curve, points in CURVES.items():
@@ -77,11 +78,22 @@ def _fewer_devices(data: Path, scratch: Path) -> Job:
     return _on_files(mnist(data, PLUS, devices=14), [scratch / "fewer.npz"], data)
 
 
-def _rare_class(data: Path, scratch: Path, policy: PolicySpec) -> Job:
+def _only_nines(y: np.ndarray) -> list[np.ndarray]:
     """The last device has nothing but nines, and nobody else has any."""
+    return [*np.array_split(np.flatnonzero(y != 9), 19), np.flatnonzero(y == 9)]
+
+
+def _also_the_sevens(y: np.ndarray) -> list[np.ndarray]:
+    """The last device has half of the sevens besides its share of the rest, and nobody else has any."""
+    *others, last = np.array_split(np.flatnonzero(y != 7), 20)
+    return [*others, np.concatenate([last, np.flatnonzero(y == 7)[::2]])]
+
+
+def _grouped(
+    data: Path, scratch: Path, deal: Callable[[np.ndarray], list[np.ndarray]], policy: PolicySpec
+) -> Job:
     x, y = _training_images(data)
-    groups = {f"site{i:02}": rows for i, rows in enumerate(np.array_split(np.flatnonzero(y != 9), 19))}
-    groups["site19"] = np.flatnonzero(y == 9)
+    groups = {f"site{i:02}": rows for i, rows in enumerate(deal(y))}
     for name, rows in groups.items():
         np.savez(scratch / f"{name}.npz", x=x[rows], y=y[rows])
     job = mnist(data, policy, devices=None, partition="files")

@@ -142,7 +142,8 @@ def _trials(runs: Finished) -> str:
 
 def _faults(runs: Finished) -> str:
     faults = "attack scale", "attack flip", "random labels", "without them"
-    return _listing("Fleet", ("iid rhb+", *faults, "rare class", "rare class with fedavg"), runs)
+    rare = sorted(name for name in runs if name.startswith("rare class"))
+    return _listing("Fleet", ("iid rhb+", *faults, *rare), runs)
 
 
 def _thirds(result: RunResult) -> float:

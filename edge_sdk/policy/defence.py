@@ -3,7 +3,7 @@
 import math
 import statistics
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_sdk.basics import Floats
 from edge_sdk.policy.contract import Memory, Setting
 from edge_sdk.policy.parts import Weighting
-from edge_sdk.policy.vectors import Kinds, dot, norm
+from edge_sdk.policy.vectors import Consensus, Kinds, norm
 
 PANEL = 32
 """At most this many of a round's updates decide what is typical."""
@@ -39,7 +39,7 @@ class Guard:
     """Shortens or leaves out updates that are far from the other devices'. The rest pass untouched.
 
     Weights and running statistics are measured apart. Lengths are compared after allowing for
-    sample counts, since a device with more rows takes more steps.
+    sample counts, since a device with more rows takes more steps. A loner gets the plain, wide limits.
     """
 
     def __init__(
@@ -54,15 +54,18 @@ class Guard:
     ) -> None:
         self._devices, self._samples, self._weighting, self._kinds = devices, samples, weighting, kinds
         self._usual_samples = statistics.median_low([count for count in samples.values() if count] or [1])
-        self._direction = np.zeros(len(model), np.float32)
         self._panel: dict[int, NDArray[np.float64]] = {}
         one_each = list({name: index for index, name in enumerate(devices)}.values())
-        for index in one_each[:: max(1, math.ceil(len(one_each) / PANEL))]:
-            if (update := update_of(index)) is not None:
-                self._panel[index] = lengths = self._lengths(update)
-                if weighting.tolerance_opposed and lengths[0] > 1e-30:
-                    self._direction += kinds.weights_of(update) / np.float32(lengths[0])
-        self._reach = norm(self._direction)
+
+        def seated() -> Iterator[Floats]:
+            for index in one_each[:: max(1, math.ceil(len(one_each) / PANEL))]:
+                if (update := update_of(index)) is not None:
+                    self._panel[index] = self._lengths(update)
+                    if weighting.tolerance_opposed:
+                        yield kinds.weights_of(update)
+
+        self._consensus = Consensus(seated())
+        self._loners = set(memory.get("loners", np.zeros(0)).tolist())
         first_merge = "lengths" not in memory
         self._typical, self._typical_statistics = self._typical_lengths(model, memory).tolist()
         self._may_exclude = len(memory["lengths"]) >= _QUORUM
@@ -79,11 +82,12 @@ class Guard:
         allowance = self._allowance(index)
         excess = length / self._typical / allowance
         excess_statistics = self._statistics_length(update) / self._typical_statistics / allowance
-        if self._may_exclude and (cause := self._cause_to_exclude(index, update, length, excess)):
+        limits = Weighting if self._devices[index] in self._loners else self._weighting
+        tolerance, remark = limits.tolerance, ""
+        if self._may_exclude and (cause := self._cause_to_exclude(index, update, length, excess, tolerance)):
             return update, 0.0, f"left out: {cause}"
-        tolerance, remark = self._weighting.tolerance, ""
         # Against the others, a claim of many samples earns no allowance.
-        strict, plain_excess = self._weighting.tolerance_opposed, excess * allowance
+        strict, plain_excess = limits.tolerance_opposed, excess * allowance
         if strict and plain_excess > strict and self._agreement(index, update, length) < _OPPOSED:
             excess, tolerance, remark = plain_excess, strict, ", and against the others"
         kept, kept_statistics = _kept(excess, tolerance), _kept(excess_statistics, _STATISTICS_TOLERANCE)
@@ -100,13 +104,15 @@ class Guard:
     def remember(self, memory: Memory) -> None:
         memory["watched"] = np.array(list(self._watched.items())[-_MOST_WATCHED:]).reshape(-1, 2)
 
-    def _cause_to_exclude(self, index: int, update: Floats, length: float, excess: float) -> str:
+    def _cause_to_exclude(
+        self, index: int, update: Floats, length: float, excess: float, tolerance: float
+    ) -> str:
         # Shortening is not enough: an ordinary length in the worst direction still wrecks a model.
         key = _key(self._devices[index])
-        if excess > _GROSS * self._weighting.tolerance:
+        if excess > _GROSS * tolerance:
             self._watched[key] = _WATCHED_MERGES
             return f"{excess:.3g} times the typical length"
-        if not self._reach or not length or (key not in self._watched and self._mirror < -1):
+        if not self._consensus.reach or not length or (key not in self._watched and self._mirror < -1):
             return ""
         agreement = self._agreement(index, update, length)
         if agreement < self._mirror:
@@ -126,11 +132,7 @@ class Guard:
         return math.sqrt(max(1.0, self._samples[self._devices[index]] / self._usual_samples))
 
     def _agreement(self, index: int, update: Floats, length: float) -> float:
-        """The cosine between this update and the sum of the others' directions."""
-        along, reach = dot(update, self._direction) / length, self._reach**2
-        if index in self._panel:
-            along, reach = along - 1, reach - 2 * along + 1
-        return along / math.sqrt(reach) if reach > 1e-3 else 0.0
+        return self._consensus.cosine(update, length, included=index in self._panel)
 
     def _typical_lengths(self, model: Floats, memory: Memory) -> NDArray[np.float64]:
         # One row a device, so that nobody can shift the median by sending often.

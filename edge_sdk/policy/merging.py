@@ -11,6 +11,7 @@ from edge_sdk.basics import Floats
 from edge_sdk.errors import Refusal
 from edge_sdk.policy.contract import Memory, Merge
 from edge_sdk.policy.defence import PANEL, Guard, credible_samples
+from edge_sdk.policy.loners import loners_among
 from edge_sdk.policy.means import trimmed_mean, weighted_mean
 from edge_sdk.policy.parts import Weighting
 from edge_sdk.policy.vectors import Kinds, norm
@@ -60,6 +61,14 @@ def average(
             remarks[counted[index].device] = f"left out: {refusal}"
             return None
 
+    if weighting.finds_loners and "agreement" not in memory:
+        sound = {each.device: index for index, each in enumerate(counted) if each.device not in trust}
+
+        def weights_from(name: str) -> Floats | None:
+            return None if (update := update_of(sound[name])) is None else kinds.weights_of(update)
+
+        if loners := loners_among({name: counts[name] for name in sound}, weights_from):
+            memory.update(loners=np.array(loners), agreement=np.array(0.0))
     guard = None
     if spec.defend:
         guard = Guard(

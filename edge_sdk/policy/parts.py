@@ -112,6 +112,8 @@ class Weighting:
     """and this many if it points against the others."""
     tolerance_samples = 10
     """No device counts for more samples than this many times the fleet's upper quartile."""
+    finds_loners = False
+    """See `loners`. A fleet with one counts as wholly disagreeing."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting

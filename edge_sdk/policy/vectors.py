@@ -1,6 +1,7 @@
 """Lengths, angles and parts of weight vectors."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,24 @@ def norm(vector: Floats) -> float:
 def cosine(first: Floats, second: Floats) -> float:
     lengths = norm(first) * norm(second)
     return dot(first, second) / lengths if lengths else 0.0
+
+
+class Consensus:
+    """The sum of some updates' directions."""
+
+    def __init__(self, updates: Iterable[Floats]) -> None:
+        self._sum = np.zeros(1, np.float32)
+        for update in updates:
+            if (length := norm(update)) > 1e-30:
+                self._sum = self._sum + update / np.float32(length)
+        self.reach = norm(self._sum)
+
+    def cosine(self, update: Floats, length: float, *, included: bool) -> float:
+        """Between an update of this length and the sum of the others, which leaves it out if `included`."""
+        along, reach = dot(update, self._sum) / length if self.reach else 0.0, self.reach**2
+        if included:
+            along, reach = along - 1, reach - 2 * along + 1
+        return along / math.sqrt(reach) if self.reach and reach > 1e-3 else 0.0
 
 
 class Kinds:

@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from edge_sdk.arrays import restore_arrays, store_arrays
 from edge_sdk.errors import Diverged
 from edge_sdk.policy.contract import Member, Reason
 from edge_sdk.policy.plus.pace import Pace
@@ -175,3 +176,24 @@ def test_a_fleet_with_one_large_site_keeps_its_accuracy(rows):
         return [Blobs(seed, rows=count) for seed, count in enumerate(rows)]
 
     assert Fleet(sites()).play().accuracy > Fleet(sites(), name="fedavg", defend=False).play().accuracy - 0.01
+
+
+@pytest.mark.parametrize("classes", [[9], [*range(9), *[9] * 9]])
+def test_a_class_that_one_weak_device_holds_is_learnt_as_under_fedavg(classes):
+    def sites():
+        others = [Blobs(site, classes=range(9), lr=1.0) for site in range(14)]
+        return [Blobs(50, rows=400, classes=classes, lr=1.0), *others]
+
+    fleet = Fleet(sites()).play()
+    assert [each.weights.get("d00") for each in fleet.merges] == [1] * 20
+    assert fleet.accuracy > Fleet(sites(), name="fedavg").play().accuracy - 0.01
+    assert restore_arrays(store_arrays(fleet.memory))["loners"].tolist() == ["d00"]
+
+
+@pytest.mark.parametrize("oddity", ["random labels", "flipped", "scaled", "few rows"])
+def test_a_device_that_is_merely_bad_or_small_is_no_loner(oddity):
+    odd = Blobs(50, rows=20 if oddity == "few rows" else 200)
+    odd.distortion = {"flipped": -1, "scaled": 100}.get(oddity, 1)
+    if oddity == "random labels":
+        odd.rng.shuffle(odd.y)
+    assert "loners" not in Fleet([odd, *map(Blobs, range(9))]).play(2).memory

@@ -28,6 +28,7 @@ class ByQuality(Weighting):
     tolerance = 3.0
     tolerance_opposed = 1.75
     tolerance_samples = 3
+    finds_loners = True
 
     def score(self, turn: Turn, data: LocalData, memory: Memory) -> float:
         if self.setting.task == "anomaly":

@@ -42,9 +42,9 @@ class Contact:
     def on_spoke(self, now: float, fleet: FleetSpec) -> None:
         self._heartbeat_at = now + fleet.heartbeat_s
 
-    def await_answer(self, now: float, fleet: FleetSpec) -> None:
+    def await_answer(self, now: float, fleet: FleetSpec, *, prompt: bool) -> None:
         if self._retry_at == math.inf:
-            self._retry_at = now + patience_s(fleet.retry_s, self.tries, fleet.heartbeat_s)
+            self._retry_at = now + patience_s(fleet.retry_s, self.tries, fleet.heartbeat_s, prompt=prompt)
 
     def stop_waiting(self) -> None:
         self._retry_at, self.tries = math.inf, 0

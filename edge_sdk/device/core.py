@@ -34,6 +34,7 @@ from edge_sdk.wire.messages import (
     Snapshot,
     Steps,
     Welcome,
+    WelcomeForSums,
     encode,
 )
 from edge_sdk.wire.parts import is_dear
@@ -80,6 +81,8 @@ class DeviceCore:
         self._contact = Contact()
         self._hello: Hello | None = None
         self._shared_sums = False
+        self._dear_sums: Hello | None = None
+        """The last hello that carried large sums, unless it is known or likely to be lost."""
         self._serial_at_hello = self._fruitless_welcomes = 0
         self._started_at = math.inf
         self._train_at: float | None = None
@@ -117,12 +120,12 @@ class DeviceCore:
         advice = "raise the broker's limit on message size, or lower the job's fleet.part_bytes"
         if self._fruitless_welcomes >= _SUSPICIOUS_TRIES and not self._lacks_rows:
             return f"the aggregator answers, but large messages do not get through: {advice}"
-        if self._hello and self._contact.tries >= _SUSPICIOUS_TRIES and is_dear(encode(self._hello)):
+        if self._contact.tries >= _SUSPICIOUS_TRIES and self._hello_is_dear:
             return f"a large message gets no answer; if the aggregator is running, {advice}"
         return ""
 
     def on_connected(self) -> None:
-        self.connected = True
+        self.connected, self._dear_sums = True, None
         self._contact.want_hello(afresh=True)
         self.channel.assembler.reconnected()
 
@@ -138,7 +141,7 @@ class DeviceCore:
                     self._on_ack(ack)
                 case Welcome() as welcome:
                     self._on_welcome(welcome)
-                case Poll() as poll:
+                case Poll() as poll if not (self.replica.finished and self._hello_is_dear):
                     self._contact.on_poll(poll)
                 case SignedBundle() as bundle:
                     self._on_bundle(bundle)
@@ -203,6 +206,10 @@ class DeviceCore:
         return Saved(self.progress, model, store_arrays(self.learner.memory))
 
     @property
+    def _hello_is_dear(self) -> bool:
+        return self._hello is not None and is_dear(encode(self._hello))
+
+    @property
     def _lacks_rows(self) -> bool:
         has_sums = self._shared_sums or (self._hello is not None and self._hello.sums is not None)
         return self.replica.kit is not None and self.replica.briefing is None and not has_sums
@@ -247,18 +254,20 @@ class DeviceCore:
             self.channel.moved, self._fruitless_welcomes = False, 0
             contact.stop_waiting()
         if contact.hello_is_due(now):
-            if self.replica.finished and contact.tries >= _FAREWELL_TRIES:
+            if self.replica.finished and contact.tries >= _FAREWELL_TRIES and now >= contact.wake_at:
                 self.done = True  # the aggregator has finished too, and gone
                 return
             self._say_hello()
             contact.on_hello(now, self.fleet)
         if self._expects_something:
-            contact.await_answer(now, self.fleet)
+            # A farewell has few tries, and its tally may be large.
+            contact.await_answer(now, self.fleet, prompt=not self.replica.finished)
 
     def _say_hello(self) -> None:
         replica, progress = self.replica, self.progress
         kit, briefing = replica.kit, replica.briefing
         sums = self.learner.sums(kit) if kit and briefing is None else None
+        earlier = self._dear_sums if self._dear_sums and self._dear_sums.sums == sums else None
         tally = None
         if kit and briefing and replica.model is not None and replica.finished:
             self.learner.forget_tally()
@@ -273,8 +282,10 @@ class DeviceCore:
             self.profile,
             self.probe_bytes,
             tally,
-            sums,
+            earlier.number if earlier else sums,
         )
+        if not earlier:
+            self._dear_sums = self._hello if sums and self._hello_is_dear else None
         self.channel.send(self._hello)
         self._told_profile, self.probe_bytes = self.profile, 0
         self._serial_at_hello = progress.serial
@@ -294,6 +305,9 @@ class DeviceCore:
             self._start_over(replica.kit)
             return
         self._shared_sums = hello.sums is not None
+        if isinstance(welcome, WelcomeForSums):
+            self._shared_sums, self._dear_sums = False, None
+            self._contact.want_hello()
         replica.bundle_is_stale = replica.kit is not None and welcome.bundle != replica.kit.id
         if welcome.round:
             replica.latest_round = max(welcome.round, progress.round)

@@ -65,7 +65,8 @@ class Hello(Message, frozen=True, tag=1):
     profile: Profile
     probe_bytes: Number = 0
     tally: Tally | None = None
-    sums: Sums | None = None
+    sums: Sums | Number | None = None
+    """In place of large sums that have not changed, the number of the hello that carried them."""
 
 
 class Report(Message, frozen=True, tag=2):
@@ -168,13 +169,28 @@ class Offer(Message, frozen=True, tag=12):
 
 
 class Want(Message, frozen=True, tag=13):
+    """With no indices it only asks for a Drained, which tells a loss from a slow link."""
+
     parcel: Short
     burst: Number
-    indices: Annotated[tuple[PartIndex, ...], msgspec.Meta(min_length=1, max_length=MOST_WANTED)]
+    indices: Annotated[tuple[PartIndex, ...], msgspec.Meta(max_length=MOST_WANTED)]
 
 
-FromDevice = Hello | Report | Bye | Part | Offer | Want
-FromAggregator = Welcome | Ack | Poll | SignedBundle | Briefing | Steps | Snapshot | Part | Offer | Want
+class Drained(Offer, frozen=True, tag=14):
+    """Answers an empty Want: all that was sent of this burst has gone before."""
+
+    burst: Number
+
+
+class WelcomeForSums(Welcome, frozen=True, tag=15):
+    """A welcome that asks for the sums again: the hello said to carry them never came."""
+
+
+_Transfer = Part | Offer | Want | Drained
+FromDevice = Hello | Report | Bye | _Transfer
+FromAggregator = (
+    Welcome | WelcomeForSums | Ack | Poll | SignedBundle | Briefing | Steps | Snapshot | _Transfer
+)
 
 encode = msgspec.msgpack.Encoder().encode
 _from_device: msgspec.msgpack.Decoder[FromDevice] = msgspec.msgpack.Decoder(FromDevice)

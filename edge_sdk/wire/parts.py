@@ -11,7 +11,7 @@ from functools import cached_property
 
 from edge_sdk import limits
 from edge_sdk.errors import FedrhbError, Refusal
-from edge_sdk.wire.messages import MOST_WANTED, Message, Offer, Part, Want, encode
+from edge_sdk.wire.messages import MOST_WANTED, Drained, Message, Offer, Part, Want, encode
 
 BURST_BYTES = 256 * 2**10
 _CHEAP_BYTES = 2_048
@@ -62,6 +62,8 @@ class Parcel:
         return self._parts(self._burst_of(range(self.count)), 0)
 
     def answer(self, want: Want) -> list[bytes]:
+        if not want.indices:
+            return [encode(Drained(self.name, self.count, want.burst))]
         if max(want.indices) >= self.count:
             raise Refusal("asked for a part that does not exist")
         return self._parts(self._burst_of(want.indices), want.burst)
@@ -142,13 +144,13 @@ class Assembler:
         return transfer.want(piece.parcel, min(BURST_BYTES // len(piece.content), MOST_WANTED))
 
     def overdue(self, now: float) -> list[Want]:
-        """Asks for one part only: if the link is merely slow, the rest are still on their way."""
+        """Asks for no part yet: if the link is merely slow, they are still on their way."""
         wants = []
         for parcel, transfer in self._transfers.items():
             if now >= transfer.stalls_at:
                 transfer.heard_at, transfer.patience = now, 2 * transfer.patience
                 transfer.stalls += 1
-                wants.append(transfer.want(parcel, 1))
+                wants.append(Want(parcel, transfer.burst, ()))
         return wants
 
     def reconnected(self) -> None:
@@ -157,13 +159,20 @@ class Assembler:
             transfer.stalls = _MOST_STALLS
 
     def _offered(self, offer: Offer, now: float) -> Want | None:
+        under_way = self._transfers.get(offer.parcel)
+        if isinstance(offer, Drained):
+            if under_way is None or under_way.burst != offer.burst:
+                return None
+            under_way.heard_at, under_way.patience = now, self.patience  # lossy, then, and not slow
+            return under_way.want(offer.parcel, 1)
         if offer.parcel in self._finished:
             self._finished.remove(offer.parcel)
-        under_way = self._transfers.get(offer.parcel)
         if under_way and under_way.parts and not under_way.stalls:
             return None
+        if under_way and under_way.stalls < _MOST_STALLS:
+            return Want(offer.parcel, under_way.burst, ())  # what it asked for may be queued behind this
         transfer = self._transfer_of(offer, now)
-        transfer.heard_at, transfer.stalls = now, 0
+        transfer.heard_at, transfer.patience, transfer.stalls = now, self.patience, 0
         return transfer.want(offer.parcel, 1)
 
     def _transfer_of(self, piece: Part | Offer, now: float) -> _Transfer:

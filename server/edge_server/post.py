@@ -23,6 +23,7 @@ _LETTERS_UP_TO_DEVICES, _LETTERS_UP_TO_BYTES = 200, 8_192
 _PARCELS_KEPT, _PARCEL_BYTES_KEPT = 4, 2**22
 """Older parcels stay for slow devices to pull, until both are passed."""
 _ASSEMBLY_BYTES = 2**30
+_PUSHES_REMEMBERED = 4
 OVER_BUDGET = "waiting for its daily byte budget to free up"
 
 
@@ -33,7 +34,8 @@ class _Peer:
     last_frame_at: float
     allowance: float = 2 * limits.MESSAGES_A_SECOND
     allowance_at: float = 0.0
-    pushed: list[bytes] = field(default_factory=list)
+    pushed_setup: list[bytes] = field(default_factory=list)
+    pushed_news: list[bytes] = field(default_factory=list)
 
 
 class Post:
@@ -177,7 +179,8 @@ class Post:
             result = peer.assembler.take(piece, self._course.clock)
         finally:
             self._assembling_bytes -= self._assembling.pop(member.name, 0)
-            if held := peer.assembler.held_bytes:
+            held = peer.assembler.held_bytes
+            if held or peer.assembler.wake_at < math.inf:
                 self._assembling[member.name] = held
                 self._assembling_bytes += held
         while self._assembling_bytes > _ASSEMBLY_BYTES:
@@ -191,8 +194,11 @@ class Post:
         if not parcel.may_be_pulled:
             return False
         peer = self._peer(member)
-        again, peer.pushed = parcel.name in peer.pushed, [*peer.pushed[-3:], parcel.name]
-        return again
+        pushed = peer.pushed_setup if parcel.setup else peer.pushed_news
+        if parcel.name in pushed:
+            return True
+        pushed[:] = [*pushed, parcel.name][-_PUSHES_REMEMBERED:]
+        return False
 
     def _keep(self, parcel: Parcel) -> None:
         if not parcel.may_be_pulled:

@@ -10,7 +10,7 @@ from edge_sdk.data.metrics import Tally, check_tally
 from edge_sdk.data.statistics import Sums, check_sums
 from edge_sdk.errors import Refusal
 from edge_sdk.wire import seal
-from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, Steps, Welcome
+from edge_sdk.wire.messages import Ack, Bye, Hello, Poll, Report, Steps, Welcome, WelcomeForSums
 from edge_sdk.wire.parts import Parcel
 from edge_server.course import Course
 from edge_server.folder import JobFolder
@@ -42,6 +42,8 @@ class Reception:
         content = folder.bundle_content
         signed = seal.sign_bundle(folder.keys.signer, content)
         self._bundle_id, self._bundle_parcel = bundle_id(content), post.parcel(signed, setup=True)
+        self._sums_in: dict[str, int] = {}
+        """For each device, the hello that brought its sums."""
         self.briefing: Parcel | None = None
         self._last_catch_up: tuple[tuple[int, int, bool], Parcel] | None = None
         self._start, self._polls = os.urandom(4), 0
@@ -77,10 +79,11 @@ class Reception:
     def _heard(self, member: Member) -> None:
         member.online, member.lagging, member.heard_at = True, False, self._course.clock
 
-    def _welcome(self, member: Member, link: bytes, *, accepted: bool) -> None:
+    def _welcome(self, member: Member, link: bytes, *, accepted: bool, lacks_sums: bool = False) -> None:
         standing = self._course.round, member.serial, member.stored, member.answered, member.noisy_releases
         full = not self._merger.pending.has_room_for(member.name)
-        self._post.send(member, Welcome(link, member.hello, accepted, self._bundle_id, *standing, full))
+        kind = WelcomeForSums if lacks_sums else Welcome
+        self._post.send(member, kind(link, member.hello, accepted, self._bundle_id, *standing, full))
 
     def _on_hello(self, member: Member, hello: Hello) -> None:
         course, post = self._course, self._post
@@ -92,14 +95,17 @@ class Reception:
         post.count(member, min(hello.probe_bytes, 2**16), 0)
         member.hello, member.link, member.profile = hello.number, hello.link, hello.profile
         self._heard(member)
-        self._welcome(member, hello.link, accepted=True)
-        member.joined = hello.briefed and course.round > 0
+        names_sums = isinstance(hello.sums, int)
+        has_sums = names_sums and hello.sums == self._sums_in.get(member.name)
+        self._welcome(member, hello.link, accepted=True, lacks_sums=names_sums and not has_sums)
+        member.joined = has_sums or (hello.briefed and course.round > 0)
         if hello.bundle != self._bundle_id:
             post.send(member, self._bundle_parcel)
             return
-        if hello.sums is not None:
+        if isinstance(hello.sums, Sums):
             check_sums(self._bundle.schema, hello.sums)
             member.joined, member.samples = True, hello.sums.rows
+            self._sums_in[member.name] = hello.number
             if not course.round:
                 self._sums[member.name] = hello.sums
         member.holds_round, member.catching_up = hello.round, False

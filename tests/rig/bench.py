@@ -1,5 +1,7 @@
 """Aggregator and devices back to back in memory, on a clock and a wire that the test controls."""
 
+import heapq
+import itertools
 import math
 from collections import deque
 from contextlib import ExitStack
@@ -39,6 +41,9 @@ class Bench(ExitStack):
         self._rows, self._test_set, self._workshop = rows, test_set, Workshop()
         self._own_rows, self._features = own_rows, features
         self._queue = deque()
+        self.bytes_a_second = math.inf
+        """Each way, shared by all devices. Messages queue behind each other."""
+        self._in_flight, self._free_at, self._order = [], {}, itertools.count()
         self._server = self.enter_context(ExitStack())
         self.start_aggregator()
         for name in self.identities:
@@ -76,6 +81,8 @@ class Bench(ExitStack):
         self._queue.append(message)
 
     def step(self):
+        while self._in_flight and self._in_flight[0][0] <= self.now:
+            self._queue.append(heapq.heappop(self._in_flight)[-1])
         while self._queue:
             topic, payload, _ = self._queue.popleft()
             if "/u/" in topic:
@@ -94,6 +101,7 @@ class Bench(ExitStack):
             self._publish(publishes)
         if not self._queue:
             timers = [core.wake_at for core in self.devices.values() if not core.done]
+            timers += [arrival for arrival, *_ in self._in_flight[:1]]
             wake_at = min([self.aggregator.wake_at + self._started_at, *timers])
             self.now = max(self.now, math.ceil(wake_at * 1000 + 1e-3) / 1000)
 
@@ -119,4 +127,14 @@ class Bench(ExitStack):
     def _publish(self, messages):
         for message in messages:
             self.log.append((self.now, message))
-            self._queue.extend(self.wire(message))
+            for delivered in self.wire(message):
+                self._carry(delivered)
+
+    def _carry(self, message):
+        if self.bytes_a_second == math.inf:
+            self._queue.append(message)
+            return
+        up = "/u/" in message.topic
+        start = max(self._free_at.get(up, 0), self.now)
+        self._free_at[up] = start + len(message.payload) / self.bytes_a_second
+        heapq.heappush(self._in_flight, (self._free_at[up], next(self._order), message))

@@ -70,13 +70,28 @@ def test_flags_for_kinds_of_failure_are_found_in_a_sample_with_few_of_each(tmp_p
         idle=flag([]),
         load=rng.normal(size=2500),
         failure=flag(failures),
-        worn=flag(failures[:4]),
-        hot=flag(failures[4:5]),
+        worn=flag(failures[:55]),
+        hot=flag(failures[55:56]),
         strained=flag([]),
         door=flag([*failures[:3], *rng.choice(2500, 5)]),
     )
     leaks = examine(job_of(paths=path, target="failure")).giveaways
-    assert list(leaks) == ["worn", "hot", "strained"] and all(leak.is_flag for leak in leaks.values())
+    assert {name: leak.is_flag for name, leak in leaks.items()} == {
+        "worn": True,
+        "hot": True,
+        "strained": False,
+    }
+
+
+@pytest.mark.parametrize("with_report", [False, True])
+def test_alarms_that_catch_a_few_faults_stay_inputs(tmp_path, rng, with_report):
+    row = rng.permutation(1000)
+    flags = {"overtemp": row < 3, "low_oil": row == 5, "door_open": row < 0, "fault": row < 30}
+    flags |= {"report": row < 30} if with_report else {}
+    path = table(tmp_path, load=rng.normal(size=1000), **{name: 1 * flag for name, flag in flags.items()})
+    leaks = examine(job_of(paths=path, target="fault")).giveaways
+    assert not leaks.pop("overtemp").is_flag
+    assert {name: leak.is_flag for name, leak in leaks.items()} == ({"report": True} if with_report else {})
 
 
 def test_a_column_that_few_files_have_is_left_out_and_one_that_few_lack_is_named(tmp_path):

@@ -1,4 +1,4 @@
-"""The workload on Flower's simulation runtime: one single-threaded Ray actor a core, tested at the server."""
+"""The workload on Flower's simulation runtime: a single-threaded Ray actor a core, and tests on all cores."""
 
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -34,6 +34,7 @@ def train(message: Message, context: Context) -> Message:
 @server.main()
 def aggregate(grid: Grid, context: Context) -> None:
     arguments, record = workload.read_arguments(), workload.Record()
+    torch.set_num_threads(arguments.workers)  # as our aggregator does; the actors are idle meanwhile
     model = workload.make_model(arguments.model)
     images, labels = workload.load(arguments.data, "t10k")
 

@@ -1,10 +1,7 @@
 """From the job's [model] table to a torch module with its starting weights and frozen layers."""
 
-import importlib.util
 import inspect
 import math
-import sys
-import traceback
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,8 +21,6 @@ from edge_sdk.basics import Task
 from edge_sdk.errors import FedrhbError
 from edge_sdk.model.spec import ModelSpec
 from edge_sdk.own_code import own_code
-
-_OWN_MODULE = "fedrhb_own_model"
 
 
 @contextmanager
@@ -58,34 +53,10 @@ def _factory(name: str) -> Iterator[Callable[..., Any]]:
     if own is None:
         yield FACTORIES[name]
         return
-    file, attribute = own
-    path = Path(file).resolve()
-    if not path.is_file():
-        raise FedrhbError(f"cannot find the model file {file}")
-    spec = importlib.util.spec_from_file_location(_OWN_MODULE, path)
-    assert spec
-    loaded = set(sys.modules)
-    source = sys.modules[_OWN_MODULE] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))
-    try:
-        # Not through the loader, whose bytecode cache misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), source.__dict__)
-        if not callable(getattr(source, attribute, None)):
-            raise FedrhbError(f"{file} has no function or class named {attribute}")
-        yield getattr(source, attribute)
-    except FedrhbError:
-        raise
-    except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        place = f"{file}, line {lines[-1]}" if lines else name
-        raise FedrhbError(f"{place}: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-        for key in set(sys.modules) - loaded:
-            if Path(vars(sys.modules[key]).get("__file__") or "/").parent == path.parent:
-                del sys.modules[key]
+    with own.opened("model") as factory:
+        if not callable(factory):
+            raise FedrhbError(f"{own.file} has no function or class named {own.name}")
+        yield factory
 
 
 def _call(factory: Callable[..., Any], spec: ModelSpec, facts: dict[str, Any]) -> Any:

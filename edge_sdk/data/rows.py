@@ -1,5 +1,6 @@
 """Readings in memory, parsed but not yet scaled."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
@@ -46,6 +47,18 @@ class Rows:
     def arrays(self) -> dict[str, NDArray[Any]]:
         found = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
+
+    def checksum(self) -> int:
+        """Of what a model learns from. Categories count by name, as codes follow the order of reading."""
+        arrays = [self.values, self.targets, *([] if self.alarms is None else [self.alarms])]
+        for codes, labels in zip(() if self.codes is None else self.codes.T, self.labels, strict=False):
+            arrays.append(
+                np.array([*(zlib.crc32(ascii(label).encode()) for label in labels), 0], np.uint32)[codes]
+            )
+        checksum = 0
+        for array in arrays:
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return checksum
 
     def select(self, chosen: Indices | Mask | slice) -> "Rows":
         arrays: dict[str, Any] = {name: array[chosen] for name, array in self.arrays().items()}

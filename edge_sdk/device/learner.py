@@ -2,10 +2,7 @@
 
 import logging
 import math
-import zlib
 from functools import partial
-
-import numpy as np
 
 from edge_sdk.basics import Floats
 from edge_sdk.data.metrics import Tally, assess
@@ -142,9 +139,7 @@ class Learner:
 
     def _refresh(self, kit: Kit) -> None:
         if self.source.refresh(kit.schema) or self._checksum is None:
-            rows = self.source.rows(kit.schema)
-            values, targets = (np.ascontiguousarray(each).data for each in (rows.values, rows.targets))
-            self._checksum, self._notes_are_due = zlib.crc32(targets, zlib.crc32(values)), True
+            self._checksum, self._notes_are_due = self.source.rows(kit.schema).checksum(), True
             self._log_notes()
 
     def _log_notes(self) -> None:

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from data.making import schema_of, split_of, write
 from edge_sdk.data import readings as readings_module
 from edge_sdk.data.readings import Readings
+from edge_sdk.data.rows import one_series
 from edge_sdk.data.source import open_source
 from edge_sdk.data.tables.parse import Parser
 from edge_sdk.errors import FedrhbError
@@ -148,3 +150,13 @@ def test_odd_readings_are_refused_or_reported():
     assert column(readings, schema) == [7, 8]
     assert readings.sums(schema).rows == 0
     assert "none of the job's inputs" in " ".join(readings.notes())
+
+
+def test_the_checksum_of_rows_follows_categories_and_alarms_but_not_the_numbering():
+    def checksum(codes=(0, 1, -1), labels=("idle", "run"), alarms=(0, 0, 0)):
+        rows = one_series(np.zeros((3, 1)), np.zeros(3), "a.csv")
+        return replace(rows, codes=np.int32([codes]).T, labels=(labels,), alarms=np.bool_(alarms)).checksum()
+
+    changed = [checksum(codes=(0, 1, 1)), checksum(labels=("run", "idle")), checksum(alarms=(0, 1, 0))]
+    assert checksum() not in changed
+    assert checksum() == checksum(codes=(1, 0, -1), labels=("run", "idle"))

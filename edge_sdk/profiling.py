@@ -1,10 +1,8 @@
 """What a device's processor and link can do."""
 
 import os
-import re
-import sys
-from contextlib import suppress
-from pathlib import Path
+
+import psutil
 
 from edge_sdk.mqtt.hub import Hub, Link
 from edge_sdk.mqtt.sizes import PUBACK_BYTES, publish_bytes
@@ -16,17 +14,11 @@ _PROBE_TIMEOUT_S = 10.0
 
 def cpu_mhz() -> float | None:
     """The top frequency, since an idle processor slows down; None where the system does not say."""
-    with suppress(OSError, RuntimeError, ValueError, AttributeError):
-        if sys.platform == "linux":  # where psutil would hold 1.6 MB of a gateway's memory for one number
-            limits = Path("/sys/devices/system/cpu/cpufreq").glob("policy*/scaling_max_freq")
-            mhz = [int(limit.read_text()) / 1000 for limit in limits]
-            mhz = mhz or list(map(float, re.findall(r"cpu MHz\s*: (\S+)", Path("/proc/cpuinfo").read_text())))
-            return sum(mhz) / len(mhz) if mhz else None
-        import psutil
-
+    try:
         frequency = psutil.cpu_freq()
-        return frequency.max or frequency.current or None
-    return None
+    except (OSError, RuntimeError, ValueError, AttributeError):
+        return None
+    return (frequency.max or frequency.current or None) if frequency else None
 
 
 def probe_kbit_s(hub: Hub, link: Link, topic: str) -> tuple[float | None, int]:

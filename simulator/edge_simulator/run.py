@@ -67,7 +67,7 @@ def simulate(
         with tempfile.TemporaryDirectory(prefix="fedrhb-") as scratch:
             folder = JobFolder.write(Path(scratch), job, bundle)
             roles = cast(job, folder.enroll(data.shards), data.shards, bundle.model.parameters)
-            sources = Sources(data.own, data.test, data.pooled if data.test and not data.own else None)
+            sources = Sources(data.own, data.test, data.stand_in)
             aggregator = Aggregator(folder, stack.enter_context(folder.store(durable=False)), sources)
         troupe = [(crew, Script(job, roles[i :: len(crews)])) for i, crew in enumerate(crews[: len(roles)])]
         watch = _watcher(aggregator, progress)

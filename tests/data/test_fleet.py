@@ -97,3 +97,12 @@ def test_a_demo_fleet_of_any_size_has_met_every_fault(devices):
     met = np.concatenate([shard.rows().targets for shard in fleet.shards.values()])
     assert set(met.tolist()) == set(range(len(fleet.schema.classes)))
     assert [len(shard.rows().origins) for shard in fleet.shards.values()] == [1] * devices
+
+
+@pytest.mark.parametrize(
+    ("has_test", "server_rows", "kept"), [(True, 0, True), (True, 50, False), (False, 0, False)]
+)
+def test_the_undealt_rows_are_kept_only_to_stand_in_for_a_test_set(numbered, has_test, server_rows, kept):
+    data = {"paths": numbered} | ({"test": numbered} if has_test else {})
+    fleet = load_fleet(job_of(settings={"simulation.server_rows": server_rows}, **data))
+    assert (fleet.stand_in is not None) == kept

@@ -31,8 +31,8 @@ class FleetData:
     shards: dict[str, Shard]
     own: Source | None
     test: Source | None
-    pooled: Source
-    """All rows but the test set's, before they were dealt."""
+    stand_in: Source | None
+    """The fleet's rows before they were dealt, only where the release check would else read `test`."""
 
 
 def load_fleet(job: Job) -> FleetData:
@@ -73,7 +73,7 @@ def load_fleet(job: Job) -> FleetData:
         log.warning("no example is held out, so nothing tests the model: give --test, or raise data.holdout")
     if idle := [name for name in groups if name not in shards]:
         log.warning("left out for want of a single example: %s", listing(idle))
-    return FleetData(schema, shards, own, test, source)
+    return FleetData(schema, shards, own, test, source if test and not own else None)
 
 
 def _usual_partition(schema: Schema, rows: Rows, devices: int | None) -> str:

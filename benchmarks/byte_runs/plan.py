@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FEDAVG, PLUS = PolicySpec(name="fedavg"), PolicySpec()
 SETTINGS = {"iid": {}, "dirichlet": {"partition": "dirichlet:0.3"}, "slow": {"lr": 0.001}}
 STEP = 2
-"""The server step that served stc and nncodec best. `TRIALS` holds the alternatives."""
+"""The server step that served the coded peers best. `TRIALS` holds the alternatives."""
 
 
 def _nncodec(fineness: int, **options: Any) -> PolicySpec:
@@ -31,9 +31,12 @@ def _sweep(name: str, key: str, values: Iterable[float], **options: Any) -> dict
 
 
 CURVES = {
-    "rhb+": {"": PLUS, **_sweep("rhb+", "thrift", (1, 0.75, 0.25))},
+    "rhb+": {"": PLUS, **_sweep("rhb+", "thrift", (1, 0.25))},
     "stc": _sweep("stc", "keep", (0.015, 0.025, 0.04, 0.08), server_lr=STEP),
     "nncodec": {f" qp -{fineness}": _nncodec(fineness, server_lr=STEP) for fineness in (14, 16, 18)},
+    "nncodec with momentum": {
+        f" qp -{fineness}": _nncodec(fineness, server_optimizer="momentum") for fineness in (14, 16, 18)
+    },
     "topk": _sweep("topk", "keep", (0.005, 0.02), server_lr=STEP),
     "qsgd": _sweep("qsgd", "levels", (8, 32), server_lr=STEP),
     "interval": _sweep("interval", "horizon", (0.9, 1)),
@@ -47,7 +50,6 @@ TRIALS = {
     "stc keep 0.025, momentum": PolicySpec(name="stc", keep=0.025, server_optimizer="momentum"),
     "nncodec qp -14, step 1": _nncodec(14),
     "nncodec qp -14, step 3": _nncodec(14, server_lr=3),
-    "nncodec qp -14, momentum": _nncodec(14, server_optimizer="momentum"),
 }
 
 

@@ -38,13 +38,13 @@ def plot(runs: Finished, file: Path) -> None:
         pointer = {"arrowstyle": "-", "lw": 0.7, "relpos": (0, 0.5)}
         axes.annotate(note, at, (0.16, 0.95), textcoords="axes fraction", arrowprops=pointer)
     axes.set(xscale="log", xlabel="MB on the wire, up and down, whole fleet", ylabel="test accuracy, %")
-    axes.margins(y=0.12)
+    axes.set_ylim(96.5, 99.3)  # a run far below the rest would flatten every curve
     axes.set_title(
         "MNIST, cnn, 20 devices, 20 rounds (bars span seeds; points without are one seed)", fontsize=10
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=9, loc="lower right")
+    axes.legend(frameon=False, fontsize=9, loc="lower left", ncols=2)
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file)
 

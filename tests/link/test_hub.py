@@ -5,7 +5,6 @@ import time
 import tracemalloc
 from unittest.mock import Mock
 
-import psutil
 import pytest
 
 from edge_sdk import limits
@@ -144,10 +143,10 @@ def test_time_spent_training_is_not_taken_for_a_slow_link(hub, mosquitto):
 @pytest.mark.parametrize("answer", [None, NotImplementedError(), FileNotFoundError()])
 def test_a_system_that_hides_its_frequency(monkeypatch, answer):
     monkeypatch.setattr("psutil.cpu_freq", Mock(side_effect=[answer]))
-    monkeypatch.setattr("edge_sdk.profiling.sys", Mock(platform="darwin"))
     assert cpu_mhz() is None
 
 
-def test_the_frequency_is_the_one_that_psutil_reads():
-    frequency = psutil.cpu_freq()
-    assert cpu_mhz() == (frequency and pytest.approx(frequency.max or frequency.current, rel=0.5))
+@pytest.mark.parametrize(("top", "expected"), [(1_800, 1_800), (0, 600)])
+def test_the_top_frequency_counts_where_it_is_known(monkeypatch, top, expected):
+    monkeypatch.setattr("psutil.cpu_freq", lambda: Mock(max=top, current=600))
+    assert cpu_mhz() == expected

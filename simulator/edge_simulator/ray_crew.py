@@ -72,12 +72,12 @@ class RayCrew:
 
     def reply(self) -> Reply:
         import ray
-        from ray.exceptions import ObjectLostError, RayActorError, RayError
+        from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorError, RayError
 
         for _ in range(_REPLACEMENTS):
             try:
                 return msgspec.msgpack.decode(ray.get(self._answer), type=Reply)
-            except (RayActorError, ObjectLostError):
+            except (RayActorError, ActorUnschedulableError, ObjectLostError):
                 log.warning("a Ray worker was lost; another is replaying its devices")
             except RayError as error:
                 return Reply(error=f"a Ray worker failed: {str(error).splitlines()[-1]}")
@@ -102,7 +102,8 @@ class RayCrew:
         if not cores:
             raise FedrhbError("the Ray cluster has no CPUs left")
         # Dealt over the cores but reserving none, so that other nodes can take on a lost one's crews.
-        place = NodeAffinitySchedulingStrategy(sorted(cores)[next(_turns) % len(cores)], soft=True)
+        # Given a soft affinity, Ray often puts such an actor on another node.
+        place = NodeAffinitySchedulingStrategy(sorted(cores)[next(_turns) % len(cores)], soft=False)
         return ray.remote(Player).options(num_cpus=0, scheduling_strategy=place).remote()
 
 

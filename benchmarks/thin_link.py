@@ -13,11 +13,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from edge_sdk.wire.seal import sign_bundle
 from rig.fleet import Fleet, blobs, dealt
 from rig.mosquitto import Mosquitto
 from rig.proxy import Proxy
 
 SHIPPED_TIMERS = {"fleet.retry_s": 20, "fleet.deadline_s": 600}
+
+
+def bundle_bytes(fleet: Fleet) -> int:
+    return len(sign_bundle(fleet.home.keys.signer, fleet.home.bundle_content).deflated)
 
 
 def thin_link(stack: ExitStack, folder: Path, arguments: argparse.Namespace) -> None:
@@ -39,7 +44,7 @@ def thin_link(stack: ExitStack, folder: Path, arguments: argparse.Namespace) -> 
         f"64 kbit/s, 500 ms each way, {cuts} cuts: {result['rounds']} rounds in {result['wall_s']:.0f} s, "
         f"accuracy {result['metrics']['accuracy']:.2%}, one digest on every device; "
         f"{sum(link.bytes_up + link.bytes_down for link in links) / len(links):,.0f} bytes a device, "
-        f"the bundle being {len(fleet.home.bundle_content):,}; "
+        f"the bundle being {bundle_bytes(fleet):,}; "
         f"measured kbit/s: {[device['kbit_s'] for device in result['fleet'].values()]}",
         flush=True,
     )
@@ -53,18 +58,19 @@ def large_model(stack: ExitStack, folder: Path, _: argparse.Namespace) -> None:
         Fleet(folder, mosquitto.broker, [blobs(64, 0)], blobs(64, 1), settings, **options)
     )
     link = stack.enter_context(Proxy(mosquitto.port, kbit_s=100_000))
-    size = 4 * fleet.home.bundle.model.parameters
+    size, bundle = 4 * fleet.home.bundle.model.parameters, bundle_bytes(fleet)
     fleet.server()
     fleet.devices(link.broker)
     # Half-way through the bundle, the update and the new model.
-    for direction, models in (("bytes_down", 0.5), ("bytes_up", 0.5), ("bytes_down", 1.5)):
-        fleet.until(lambda d=direction, m=models: getattr(link, d) > m * size, 600)
+    for way, point in (("bytes_down", bundle / 2), ("bytes_up", size / 2), ("bytes_down", bundle + size / 2)):
+        fleet.until(lambda way=way, point=point: getattr(link, way) > point, 600)
         link.cut()
     result = fleet.finish(timeout=600)
     print(
         f"a model of {size / 1e6:.1f} MB through a 128 KB cap, {len(link.connected_at) - 1} cuts: "
         f"{result['uploads']} upload in {result['wall_s']:.0f} s, one digest on both sides; "
-        f"{link.bytes_up / 1e6:.1f} MB up for one model, {link.bytes_down / 1e6:.1f} MB down for two"
+        f"{link.bytes_up / 1e6:.1f} MB up for one model, {link.bytes_down / 1e6:.1f} MB down for another "
+        f"and the bundle of {bundle / 1e6:.1f} MB"
     )
 
 

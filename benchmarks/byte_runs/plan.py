@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FEDAVG, PLUS = PolicySpec(name="fedavg"), PolicySpec()
 SETTINGS = {"iid": {}, "dirichlet": {"partition": "dirichlet:0.3"}, "slow": {"lr": 0.001}}
 STEP = 2
-"""The server step that served the coded peers best. `TRIALS` holds the alternatives."""
+"""The best of the steps in `TRIALS` for stc and nncodec. No other was tried for topk and qsgd."""
 
 
 def _nncodec(fineness: int, **options: Any) -> PolicySpec:

@@ -44,10 +44,12 @@ class Consensus:
 
     def cosine(self, update: Floats, length: float, *, included: bool) -> float:
         """Between an update of this length and the sum of the others, which leaves it out if `included`."""
-        along, reach = dot(update, self._sum) / length if self.reach else 0.0, self.reach**2
+        if not self.reach:
+            return 0.0
+        along, reach = dot(update, self._sum) / length, self.reach**2
         if included:
             along, reach = along - 1, reach - 2 * along + 1
-        return along / math.sqrt(reach) if self.reach and reach > 1e-3 else 0.0
+        return along / math.sqrt(reach) if reach > 1e-3 else 0.0
 
 
 class Kinds:

@@ -20,7 +20,7 @@ from edge_models.graph.ops.layout import (
     unbroadcast,
     with_rank,
 )
-from edge_models.graph.ops.nodes import constant, is_all, node, sizes
+from edge_models.graph.ops.nodes import before_expanding, constant, is_all, node, sizes
 from edge_models.graph.value import BOOL, FLOAT, INT, Value, varies
 
 Operand = Value | float
@@ -55,7 +55,7 @@ def elementwise(
     kind = next((x.dtype for x in reversed(operands) if isinstance(x, Value)), FLOAT)
     values = [lift(x, kind) for x in operands]
     shape = broadcast_shape(*(x.shape for x in values))
-    values = [settled(x.inputs[0] if x.op == "Expand" else x) for x in values]
+    values = [settled(before_expanding(x)) for x in values]
     leader = max(values, key=lambda x: x.size)
     places = list(range(len(shape)))
     if leader.op == "Transpose":
@@ -80,7 +80,7 @@ def _shortcut(a: Operand, b: Operand, neutral: float, fold: Callable[[Any, Any],
     shape = broadcast_shape(a.shape, b.shape)
     if is_all(b, neutral):
         return expand(a, shape)
-    a, b = (x.inputs[0] if x.op == "Expand" else x for x in (a, b))
+    a, b = (before_expanding(x) for x in (a, b))
     if a.data is not None and b.data is not None and a.size == b.size == 1:
         return expand(constant(fold(a.data, b.data), kind), shape)
     return None

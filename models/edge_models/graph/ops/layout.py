@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from edge_models.graph.ops.nodes import constant, node, sizes
+from edge_models.graph.ops.nodes import before_expanding, constant, node, sizes
 from edge_models.graph.value import INT, Shape, Value, varies
 
 
@@ -174,7 +174,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def expand(x: Value, shape: Sequence[int]) -> Value:
-    x = x.inputs[0] if x.op == "Expand" else x
+    x = before_expanding(x)
     if x.size and x.size == math.prod(shape):
         return reshape(x, shape)
     # An axis that `x` has already is given as 1, which spares working out the batch size.

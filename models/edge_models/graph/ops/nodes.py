@@ -52,6 +52,10 @@ def sizes(shape: Sequence[int]) -> Value:
     return node("Mul", [constant(factors, INT), batch], powers.shape)
 
 
+def before_expanding(x: Value) -> Value:
+    return x.inputs[0] if x.op == "Expand" else x
+
+
 def is_all(x: Value, number: float) -> bool:
-    x = x.inputs[0] if x.op == "Expand" else x
+    x = before_expanding(x)
     return x.data is not None and x.size == 1 and x.data.item() == number
